@@ -1,0 +1,1 @@
+"""Typed parsers for every outside format, each written once."""

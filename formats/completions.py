@@ -1,0 +1,104 @@
+"""Asking a provider for JSON of a given schema, and reading what it answers."""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from .providers import Api
+from .verdicts import Failed
+
+_TAKES_EFFORT = re.compile(r"gpt-[5-9](?!.*-chat)|o\d|claude-\w+-([5-9]|4-[6-9])\b|claude-opus-4-5")
+_TAKES_THINKING_BUDGET = re.compile(r"claude-(haiku|sonnet)-4-5")
+_NO_REASONING = re.compile(r"gpt-[34]")
+_THINKING_BUDGETS = {"low": 1024, "medium": 2048}
+
+
+class Prompt(NamedTuple):
+    """Ordered from what calls share to what they do not, as providers' caches want it."""
+
+    instructions: str
+    evidence: str
+    question: str
+    schema: dict[str, Any]
+
+
+def build_request(api: Api, model: str, prompt: Prompt, effort: str | None, max_tokens: int, *, cache: bool) -> bytes:
+    """No sampling parameter is sent: current models refuse them, even at their defaults."""
+    if effort is None and _TAKES_EFFORT.match(model):
+        effort = "medium"
+    shared: dict[str, Any] = {"type": "text", "text": prompt.evidence}
+    user = {"role": "user", "content": [shared, {"type": "text", "text": prompt.question}]}
+    body: dict[str, Any] = {"model": model}
+    if api == "messages":
+        if cache:
+            shared["cache_control"] = {"type": "ephemeral"}
+        output: dict[str, Any] = {"format": {"type": "json_schema", "schema": prompt.schema}}
+        body |= {"system": prompt.instructions, "messages": [user], "max_tokens": max_tokens}
+        body["output_config"] = output
+        if effort and effort != "none":
+            if _TAKES_THINKING_BUDGET.match(model):
+                body["thinking"] = {"type": "enabled", "budget_tokens": _THINKING_BUDGETS.get(effort, 4096)}
+            else:
+                output["effort"] = effort
+    else:
+        schema = {"name": "verdict", "strict": True, "schema": prompt.schema}
+        body["messages"] = [{"role": "system", "content": prompt.instructions}, user]
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body["max_completion_tokens"] = max_tokens
+        if effort and not _NO_REASONING.match(model):
+            body["reasoning_effort"] = effort
+    return msgspec.json.encode(body)
+
+
+class _Block(Struct):
+    type: str = ""
+    text: str = ""
+
+
+class _Message(Struct):
+    content: str | list[_Block] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _ChatReply(Struct):
+    choices: list[_Choice]
+
+
+class _MessagesReply(Struct):
+    content: list[_Block]
+    stop_reason: str | None = None
+
+
+_CHAT_REPLY = msgspec.json.Decoder(_ChatReply)
+_MESSAGES_REPLY = msgspec.json.Decoder(_MessagesReply)
+
+
+def read_text(api: Api, body: bytes) -> str | Failed:
+    """The text of a reply that ended normally; anything else is a failure, whatever text it holds."""
+    try:
+        if api == "messages":
+            reply = _MESSAGES_REPLY.decode(body)
+            message, ending = _Message(reply.content), reply.stop_reason
+        else:
+            choice = _CHAT_REPLY.decode(body).choices[0]
+            message, ending = choice.message, choice.finish_reason
+    except (ValueError, IndexError, RecursionError):
+        return Failed("provider_error", f"the provider's reply is not a completion: {body[:200]!r}")
+    if message.refusal or ending in ("refusal", "content_filter"):
+        return Failed("refusal", f"the model refused: {(message.refusal or ending or '')[:300]}")
+    if ending in ("length", "max_tokens", "model_context_window_exceeded"):
+        return Failed("cut_off", "the reply was cut off by the output limit")
+    if ending == "error":
+        return Failed("provider_error", "the provider failed while it was answering")
+    if ending not in ("stop", "end_turn"):
+        return Failed("bad_verdict", f"the reply ended with {ending!r}")
+    if isinstance(message.content, list):
+        return "".join(block.text for block in message.content if block.type == "text")
+    return message.content or ""

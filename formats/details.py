@@ -1,0 +1,137 @@
+"""rewardkit's reward-details.json: what the task's own judges said."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from .jsonfile import Unreadable, decode_json
+from .verdicts import CriterionResult, Raw, Vote
+
+
+class _Judge(Struct):
+    model: str | None = None
+    agent: str | None = None
+
+
+class _Answer(Struct):
+    value: float | bool | None = None
+    raw: Any = None
+    reasoning: str | None = None
+    error: Any = None
+    judge_error: Any = None
+
+    @property
+    def problem(self) -> str | None:
+        problem = self.error or self.judge_error
+        return str(problem) if problem else None
+
+    @property
+    def number(self) -> float | None:
+        """rewardkit writes 0.0 beside an error; that is no value."""
+        return None if self.problem or self.value is None else float(self.value)
+
+
+class _Vote(_Answer):
+    judge: _Judge | str | None = None
+
+
+class _Criterion(_Answer):
+    name: str = ""
+    description: str | None = None
+    weight: float = 1.0
+    model: str | None = None
+    votes: list[_Vote] | None = None
+    samples: list[Any] | None = None
+    agreement: float | None = None
+
+
+class _Guard(Struct):
+    flagged: bool | None = None
+
+
+class _Component(Struct):
+    name: str
+    detail: "_Detail | list[_Detail]"
+
+
+class _Detail(Struct):
+    kind: str | None = None
+    criteria: list[_Criterion] | None = None
+    components: list[_Component] | None = None
+    judge: _Judge | str | None = None
+    guard: _Guard | None = None
+    error: Any = None
+    judge_error: Any = None
+
+
+def parse_details(raw: bytes, prefix: str = "") -> tuple[list[CriterionResult], list[str]]:
+    """Every criterion, and a problem for each dimension that could not be read."""
+    criteria: list[CriterionResult] = []
+    problems: list[str] = []
+    try:
+        dimensions, _ = decode_json(raw, dict[str, msgspec.Raw])
+    except Unreadable as error:
+        return [], [str(error)]
+    for name, dimension in dimensions.items():
+        try:
+            criteria += _flatten(prefix + name, _DIMENSION.decode(dimension))
+        except (ValueError, RecursionError) as error:
+            problems.append(f"has an unexpected shape under {name!r}: {error}")
+    return criteria, problems
+
+
+_DIMENSION = msgspec.json.Decoder[_Detail | list[_Detail]](_Detail | list[_Detail])
+
+
+def _flatten(path: str, details: _Detail | list[_Detail]) -> Iterator[CriterionResult]:
+    for detail in details if isinstance(details, list) else [details]:
+        for component in detail.components or ():
+            yield from _flatten(f"{path}/{component.name}", component.detail)
+        results = [_criterion(path, detail, criterion) for criterion in detail.criteria or ()]
+        yield from results
+        problem = detail.error or detail.judge_error
+        if problem and not any(result.error for result in results):
+            yield _criterion(path, detail, _Criterion(name=path.rpartition("/")[2], error=problem))
+
+
+def _criterion(path: str, detail: _Detail, criterion: _Criterion) -> CriterionResult:
+    model = _model(detail.judge) or criterion.model or ("jev" if detail.kind == "jev" else None)
+    votes = [
+        Vote(_model(vote.judge), vote.number, _scalar(vote.raw), vote.reasoning or "", vote.problem)
+        for vote in criterion.votes or ()
+    ] or [
+        Vote(model, None, _scalar(sample), error="no answer" if sample is None else None)
+        for sample in criterion.samples or ()
+    ]
+    error = criterion.problem
+    answered = sum(vote.error is None for vote in votes)
+    if not error and votes and answered * 2 <= len(votes):
+        error = f"only {answered} of {len(votes)} votes were cast"
+    return CriterionResult(
+        path=path,
+        name=criterion.name,
+        description=criterion.description or "",
+        models=tuple(sorted({vote.model for vote in votes if vote.model})) or ((model,) if model else ()),
+        value=None if error else criterion.number,
+        weight=criterion.weight,
+        raw=_scalar(criterion.raw),
+        reasoning=criterion.reasoning or "",
+        error=error,
+        votes=tuple(votes),
+        agreement=criterion.agreement,
+        flagged=detail.guard.flagged if detail.guard else None,
+    )
+
+
+def _model(judge: _Judge | str | None) -> str | None:
+    if isinstance(judge, _Judge):
+        return ":".join(part for part in (judge.agent, judge.model) if part) or None
+    return judge
+
+
+def _scalar(raw: Any) -> Raw:
+    if raw is None or isinstance(raw, str | float) or (isinstance(raw, int) and abs(raw) < 1 << 63):
+        return raw
+    return msgspec.json.encode(raw).decode()

@@ -1,0 +1,116 @@
+"""The messages on a sandbox's one byte stream: a four-byte length, then msgpack.
+
+The host sends `Files` frames and then one `Job`. The guest sends any number of `ModelCall`s, each
+answered by a `ModelReply`, and then one `Verdict`.
+"""
+
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .verdicts import CriterionResult, EvidenceItem, Failed, Scored
+
+MAX_REQUEST_BYTES = 30 << 20
+MAX_GUEST_FRAME_BYTES = 32 << 20
+MAX_HOST_FRAME_BYTES = 1 << 30
+
+T = TypeVar("T")
+
+
+class File(Struct, array_like=True):
+    paths: list[str]
+    data: bytes
+    executable: bool = False
+
+
+class Files(Struct, tag=True):
+    files: list[File]
+
+
+class Brief(Struct):
+    """What the engine is told about the evidence, beyond the files themselves."""
+
+    declared: list[str] = []
+    """What a model is shown when its rubric names nothing."""
+    notes: dict[str, str] = {}
+    left_out: dict[str, str] = {}
+    moved: dict[str, str] = {}
+    """Paths that a rubric may name, and where that evidence really is."""
+    twins: dict[str, str] = {}
+    """Artifacts that are also workspace files, which a model need not read twice."""
+
+
+class Job(Struct, tag=True):
+    rubric: msgspec.Raw
+    """A `Group`, encoded once for all of a judge's trials."""
+    brief: Brief
+    windows: dict[str, int]
+    """Each model's context in tokens, where it is known."""
+
+
+class ModelCall(Struct, tag=True):
+    id: int
+    provider: Annotated[str, Meta(max_length=64)]
+    path: Annotated[str, Meta(max_length=256)]
+    body: bytes
+    timeout: Annotated[float, Meta(gt=0, le=86_400)]
+
+
+class ModelReply(Struct, tag=True):
+    id: int
+    status: int
+    body: bytes
+    failure: Failed | None = None
+
+
+class Verdict(Struct, tag=True):
+    outcome: Scored | Failed
+    criteria: list[CriterionResult] = []
+    evidence: list[EvidenceItem] = []
+
+
+FromHost = Files | Job | ModelReply
+FromGuest = ModelCall | Verdict
+
+FROM_HOST = msgspec.msgpack.Decoder[FromHost](FromHost)
+FROM_GUEST = msgspec.msgpack.Decoder[FromGuest](FromGuest)
+_ENCODER = msgspec.msgpack.Encoder()
+
+
+class BadFrame(Exception):
+    """The other end broke the protocol."""
+
+
+def encode_frame(message: FromHost | FromGuest) -> bytearray:
+    frame = bytearray(4)
+    _ENCODER.encode_into(message, frame, 4)
+    frame[:4] = (len(frame) - 4).to_bytes(4)
+    return frame
+
+
+class FrameReader(Generic[T]):
+    """Bytes in, messages out; no I/O."""
+
+    def __init__(self, decoder: msgspec.msgpack.Decoder[T], limit: int) -> None:
+        self._decoder = decoder
+        self._limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next(self) -> T | None:
+        if len(self._buffer) < 4:
+            return None
+        length = int.from_bytes(self._buffer[:4])
+        if length > self._limit:
+            raise BadFrame(f"a message of {length:,} bytes is over the limit of {self._limit >> 20} MB")
+        if len(self._buffer) < 4 + length:
+            return None
+        frame = self._buffer[4 : 4 + length]
+        del self._buffer[: 4 + length]
+        try:
+            return self._decoder.decode(frame)
+        except (ValueError, RecursionError) as error:
+            raise BadFrame(f"a message could not be read: {error}") from None

@@ -1,0 +1,142 @@
+"""The files of a Harbor trial, as far as HEMRA reads them. Unknown keys are ignored."""
+
+import math
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from .jsonfile import Unreadable, decode_json
+
+# Harbor's own names for a failure of the grading, not of the agent or its environment.
+VERIFIER_EXCEPTIONS = frozenset(
+    {
+        "AddTestsDirError",
+        "DownloadVerifierDirError",
+        "RegradeError",
+        "RewardFileEmptyError",
+        "RewardFileNotFoundError",
+        "VerifierOutputParseError",
+        "VerifierTimeoutError",
+    }
+)
+
+
+class TaskConfig(Struct):
+    path: str | None = None
+    name: str | None = None
+    source: str | None = None
+
+
+class AgentConfig(Struct):
+    """The settings that make two agents different set-ups."""
+
+    name: str | None = None
+    import_path: str | None = None
+    model_name: str | None = None
+    kwargs: dict[str, Any] | None = None
+    skills: list[Any] | None = None
+    mcp_servers: list[Any] | None = None
+    env: dict[str, Any] | None = None
+
+
+class TrialConfig(Struct):
+    trial_name: str | None = None
+    task: TaskConfig | None = None
+    agent: AgentConfig | None = None
+
+
+class ModelInfo(Struct):
+    name: str | None = None
+    provider: str | None = None
+
+
+class AgentInfo(Struct):
+    name: str | None = None
+    model_info: ModelInfo | None = None
+
+
+class AgentUsage(Struct):
+    n_input_tokens: int | None = None
+    n_output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Timing(Struct):
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started_at is None or self.finished_at is None:
+            return None
+        return self.finished_at.timestamp() - self.started_at.timestamp()
+
+
+class ExceptionInfo(Struct):
+    exception_type: str = "Exception"
+    exception_message: str = ""
+
+
+class VerifierResult(Struct):
+    rewards: dict[str, Any] | None = None
+
+
+class Phase(Struct, kw_only=True):
+    """What a whole trial and one step of a multi-step trial both record."""
+
+    agent_result: AgentUsage | None = None
+    agent_execution: Timing | None = None
+    verifier_result: VerifierResult | None = None
+    exception_info: ExceptionInfo | None = None
+
+
+class StepResult(Phase):
+    step_name: str
+
+
+class TrialResult(Phase):
+    task_name: str
+    id: str | None = None
+    trial_name: str | None = None
+    source: str | None = None
+    task_checksum: str | None = None
+    config: TrialConfig | None = None
+    agent_info: AgentInfo | None = None
+    step_results: list[StepResult] | None = None
+    reward_valid: bool | None = None
+
+
+class ManifestEntry(Struct):
+    source: str
+    destination: str
+    status: str
+    type: str = "directory"
+    service: str | None = None
+    exclude: list[str] | None = None
+
+
+def check_rewards(rewards: dict[str, Any]) -> dict[str, float]:
+    if not rewards:
+        raise Unreadable("holds no reward")
+    for name, value in rewards.items():
+        if not isinstance(value, int | float) or not abs(value) < 1e300:
+            raise Unreadable(f"gives {name!r} a value that is not a finite number")
+    return {name: float(value) for name, value in rewards.items()}
+
+
+def parse_reward_json(raw: bytes) -> dict[str, float]:
+    return check_rewards(decode_json(raw, dict[str, Any])[0])
+
+
+def parse_reward_text(raw: bytes) -> dict[str, float]:
+    try:
+        value = float(raw.decode("utf-8-sig"))
+    except ValueError:
+        value = math.nan
+    return check_rewards({"reward": value})
+
+
+def step_folders(steps: tuple[str, ...]) -> list[str]:
+    """The prefixes under which a trial keeps `agent`, `verifier` and `artifacts`."""
+    return [f"steps/{name}/" for name in steps] or [""]

@@ -1,0 +1,73 @@
+"""Finds Harbor jobs and their trials on disk. Folder names prove nothing, and job-level files may be absent."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .errors import InputError
+from .jsonfile import Unreadable
+from .secrets import Redactor
+from .trial_folder import TrialFolder
+
+_MAX_DEPTH = 3
+_TRIAL_PARTS = ("result.json", "config.json", "agent", "verifier", "trial.log")
+
+
+class Job(NamedTuple):
+    name: str
+    folder: str
+    trials: list[str]
+
+
+class _Marks(Struct):
+    """Keys that a trial's files have, and a job's do not."""
+
+    task_name: object = None
+    trial_name: object = None
+
+
+def find_jobs(path: Path) -> list[Job]:
+    """`path` is a job, a folder of jobs, or a single trial."""
+    if not path.is_dir():
+        problem = "is not a folder or a .toml run file" if path.exists() else "does not exist"
+        raise InputError(f"{path}: {problem}; give a Harbor job's folder, such as jobs/strong")
+    folder = os.path.abspath(path)
+    try:
+        if _is_trial(folder):
+            parent = os.path.dirname(folder)
+            return [Job(os.path.basename(parent), os.path.realpath(parent), [os.path.realpath(folder)])]
+        jobs = _jobs_under(folder, os.path.basename(folder), 0)
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}; check its permissions") from None
+    if not jobs:
+        raise InputError(f"{path}: holds no Harbor trial; give the folder whose subfolders hold a result.json")
+    return jobs
+
+
+def _jobs_under(folder: str, name: str, depth: int) -> list[Job]:
+    folder = os.path.realpath(folder)
+    with os.scandir(folder) as listing:
+        children = sorted(entry.path for entry in listing if entry.is_dir() and not entry.name.startswith("."))
+    if any(map(_is_trial, children)):
+        return [Job(name, folder, list(filter(_may_be_trial, children)))]
+    if depth == _MAX_DEPTH:
+        return []
+    prefix = f"{name}/" if depth else ""
+    return [job for child in children for job in _jobs_under(child, prefix + os.path.basename(child), depth + 1)]
+
+
+def _may_be_trial(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{part}") for part in _TRIAL_PARTS) or not os.access(folder, os.X_OK)
+
+
+def _is_trial(folder: str) -> bool:
+    for name in ("result.json", "config.json"):
+        try:
+            marks = TrialFolder(folder, Redactor()).read_json(name, _Marks)
+        except Unreadable:
+            continue
+        if marks.task_name or marks.trial_name:
+            return True
+    return os.path.exists(f"{folder}/trial.log") or all(os.path.isdir(f"{folder}/{p}") for p in ("agent", "verifier"))

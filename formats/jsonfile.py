@@ -1,0 +1,32 @@
+"""Decodes the JSON files that Harbor and agents write."""
+
+import json
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+class Unreadable(Exception):
+    """A file in a trial cannot be used. The message says why, without the file's name."""
+
+
+def decode_json(raw: bytes, shape: type[T]) -> tuple[T, bytes]:
+    """The value, and the strict JSON that it was read from."""
+    try:
+        try:
+            return msgspec.json.decode(raw, type=shape), raw
+        except msgspec.ValidationError:
+            raise
+        except ValueError:
+            # Python writers emit NaN, and half an emoji where they cut a tool's output.
+            loose = json.loads(raw.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
+            raw = json.dumps(loose, ensure_ascii=False).encode(errors="replace")
+            return msgspec.json.decode(raw, type=shape), raw
+    except msgspec.ValidationError as error:
+        raise Unreadable(f"has an unexpected shape: {error}") from None
+    except ValueError as error:
+        raise Unreadable(f"is not whole JSON: {error}") from None
+    except RecursionError:
+        raise Unreadable("is nested too deeply") from None

@@ -1,0 +1,64 @@
+"""What a provider's error reply means, and how to write one."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+ErrorKind = Literal[
+    "bad_key", "no_credit", "forbidden", "not_found", "rate_limit", "unavailable", "too_long", "rejected"
+]
+
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_(exceeded|reached)|billing_not_active"
+    r"|organization_usage_limit_exceeded|billing_error|credit balance is too low|specified .*usage limits"
+)
+_TOO_LONG = re.compile(
+    r"context_length_exceeded|prompt is too long|maximum context length|exceed_context_size_error"
+    r"|exceeds the maximum number of tokens allowed|string_above_max_length"
+)
+_BAD_KEY = re.compile(r"API key not valid|API_KEY_INVALID")
+
+
+class ProviderError(NamedTuple):
+    kind: ErrorKind
+    message: str
+
+
+def read_error(status: int, body: bytes) -> ProviderError:
+    text = body[:8192].decode(errors="replace")
+    return ProviderError(_kind(status, text), f"HTTP {status}: {_message(text)[:500]}")
+
+
+def _kind(status: int, text: str) -> ErrorKind:
+    if status == 401 or (status == 400 and _BAD_KEY.search(text)):
+        return "bad_key"
+    if status == 402 or (status in (400, 403, 429) and _NO_CREDIT.search(text)):
+        return "no_credit"
+    if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
+        return "too_long"
+    if status == 429:
+        # A request above the account's tokens a minute would be turned away for ever.
+        return "rejected" if "Request too large" in text else "rate_limit"
+    if status in (408, 409) or status >= 500:
+        return "unavailable"
+    if status == 403:
+        return "forbidden"
+    return "not_found" if status in (404, 405) or 300 <= status < 400 else "rejected"
+
+
+def _message(text: str) -> str:
+    try:
+        found: Any = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text.strip()
+    for key in ("error", "detail", "message"):
+        if isinstance(found, dict) and key in found:
+            found = found[key]
+    return found if isinstance(found, str) else text.strip()
+
+
+def error_body(code: str, message: str, param: str | None = None) -> bytes:
+    """One object with both providers' keys, so that every client can read it."""
+    error = {"type": "invalid_request_error", "code": code, "message": message, "param": param}
+    return msgspec.json.encode({"type": "error", "error": error})

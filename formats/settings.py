@@ -1,0 +1,100 @@
+"""Reads the TOML files that people write, with errors that name the file, the key and the fix."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from .errors import InputError, suggest
+
+MAX_SETTINGS_BYTES = 4 << 20
+
+T = TypeVar("T")
+
+_TOML_WORDS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
+
+def decode_text(path: Path, raw: bytes) -> str:
+    try:
+        return raw.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse_toml(path: Path, raw: bytes) -> dict[str, Any]:
+    if len(raw) > MAX_SETTINGS_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_SETTINGS_BYTES >> 20} MB; split it")
+    try:
+        return tomllib.loads(decode_text(path, raw))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}; correct that line") from None
+    except RecursionError:
+        raise InputError(f"{path}: values are nested too deeply; flatten them") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            return parse_toml(path, file.read(MAX_SETTINGS_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+
+
+def convert(path: Path, table: dict[str, Any], shape: type[T]) -> T:
+    """`table` as `shape`. A `ValueError` from a `__post_init__` should read "key: problem; fix"."""
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$")
+        raise InputError(f"{path}: {_explain(problem, where.strip('.`'), shape)}") from None
+
+
+def _explain(problem: str, where: str, shape: type) -> str:
+    place = re.sub(r"\[(\d+)\]", lambda match: f" #{int(match[1]) + 1}", where).replace("[...]", "")
+    prefix = f"{place}." if place else ""
+    if match := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
+        return f"{prefix}{match[1]}: unknown key; {suggest(match[1], _choices(shape, where))}"
+    if match := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        return f"{prefix}{match[1]}: missing; add it"
+    if match := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.S):
+        return f"{place}: unknown value {match[1]!r}; {suggest(match[1], _choices(shape, where))}"
+    if problem.startswith("Expected "):
+        wanted = problem.removeprefix("Expected ").partition(", got ")[0].replace(" | null", "")
+        wanted = re.sub(r"\w+", lambda word: _TOML_WORDS.get(word[0], word[0]), wanted)
+        return f"{place}: wrong kind of value; write {wanted.replace('`', '').replace(' | ', ' or ')}"
+    return prefix + problem
+
+
+def _choices(shape: type, where: str) -> list[str]:
+    """The keys or values that are allowed at a place in `shape`."""
+    node = inspect.type_info(shape)
+    for key in re.findall(r"[A-Za-z_][\w-]*", where):
+        table = _innermost(node)
+        assert isinstance(table, inspect.StructType)
+        node = next(field.type for field in table.fields if field.encode_name == key)
+    match _innermost(node):
+        case inspect.StructType(fields=fields):
+            return [field.encode_name for field in fields]
+        case inspect.LiteralType(values=values):
+            return [str(value) for value in values]
+    return []
+
+
+def _innermost(node: inspect.Type) -> inspect.Type:
+    match node:
+        case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):
+            return _innermost(inner)
+        case inspect.UnionType(types=members):
+            return _innermost(members[0])
+    return node

@@ -1,0 +1,104 @@
+"""Reads inside a trial's folder, whose contents the agent had a hand in."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from .jsonfile import Unreadable, decode_json
+from .secrets import Redactor
+
+MAX_FILE_BYTES = 128 << 20
+
+T = TypeVar("T")
+
+
+class Absent(Unreadable):
+    """There is no such file."""
+
+
+class NotRecorded(Exception):
+    """Evidence that the judge reads is not there to be read. The message gives a hint."""
+
+
+def printable(path: str) -> str:
+    """A file name as text that can be stored, whatever bytes it holds."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+class TrialFolder:
+    """Names are relative to the folder. Nothing here writes, blocks on a FIFO or leaves the folder."""
+
+    def __init__(self, path: str, redactor: Redactor) -> None:
+        self.path = path
+        self.redactor = redactor
+
+    def read(self, name: str, within: str = "") -> bytes:
+        """A regular file, with keys redacted. Links may lead only to somewhere under `within`."""
+        try:
+            descriptor = os.open(self._resolve(name, within), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    raise Unreadable("is not a regular file")
+                if status.st_size > MAX_FILE_BYTES:
+                    raise Unreadable(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+                with open(descriptor, "rb", buffering=0, closefd=False) as file:
+                    return self.redactor.data(file.readall())
+            finally:
+                os.close(descriptor)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Absent("is missing") from None
+        except OSError as error:
+            raise Unreadable(f"cannot be read: {error.strerror}") from None
+
+    def read_json(self, name: str, shape: type[T]) -> T:
+        return decode_json(self.read(name), shape)[0]
+
+    def walk(self, name: str, *, deep: bool = True) -> Iterator[tuple[str, os.stat_result]]:
+        """Everything under a folder, in order, without following links. Folders that can be listed
+        are not themselves yielded."""
+        pending = [name]
+        while pending:
+            folder = pending.pop()
+            try:
+                status = os.lstat(f"{self.path}/{folder}")
+            except OSError:
+                continue
+            try:
+                if not stat.S_ISDIR(status.st_mode):
+                    raise NotADirectoryError
+                with os.scandir(f"{self.path}/{folder}") as listing:
+                    entries = sorted((entry.name, entry.stat(follow_symlinks=False)) for entry in listing)
+            except OSError:
+                yield folder, status
+                continue
+            for child, status in entries:
+                if not stat.S_ISDIR(status.st_mode):
+                    yield f"{folder}/{child}", status
+            if deep:
+                pending += (f"{folder}/{child}" for child, s in reversed(entries) if stat.S_ISDIR(s.st_mode))
+
+    def stamp(self, files: Iterable[tuple[str, os.stat_result]], salt: str = "") -> str:
+        """Changes whenever one of the files does. Unlike mtime, ctime cannot be set back."""
+        facts = [(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for name, status in files]
+        return hashlib.sha256(f"{salt}{facts}".encode()).hexdigest()[:16]
+
+    def is_folder(self, name: str) -> bool:
+        return os.path.isdir(f"{self.path}/{name}")
+
+    def _resolve(self, name: str, within: str) -> str:
+        if "\0" in name:
+            raise Absent("is missing")
+        path = self.path
+        for part in name.split("/"):
+            path = f"{path}/{part}"
+            if part == ".." or stat.S_ISLNK(os.lstat(path).st_mode):
+                break
+        else:
+            return path
+        target = os.path.realpath(f"{self.path}/{name}")
+        if not target.startswith(os.path.join(os.path.realpath(self.path), within, "")):
+            raise Unreadable(f"is a link that leads outside {within or 'the trial'}")
+        return target

@@ -1,0 +1,84 @@
+"""What a judge concluded, and from what. These cross the sandbox's stream and are stored as they are."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Cause = Literal[
+    "timeout",
+    "quota",
+    "refusal",
+    "cut_off",
+    "bad_verdict",
+    "too_long",
+    "policy",
+    "provider_error",
+    "provider_rejected",
+    "crash",
+    "sandbox",
+]
+
+# Causes that lie in the moment, not in the judge or the trial: repeating a run tries these again.
+PASSING_CAUSES: frozenset[Cause] = frozenset({"timeout", "provider_error", "sandbox"})
+
+Raw = bool | int | float | str | None
+
+
+class Scored(Struct, frozen=True, tag="scored"):
+    rewards: dict[str, float]
+
+
+def overall(rewards: dict[str, float]) -> float | None:
+    """Several dimensions without a `reward` key have no overall score, and none is made up."""
+    return next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
+
+
+class Failed(Struct, frozen=True, tag="failed"):
+    cause: Cause
+    detail: str
+
+
+class Skipped(Struct, frozen=True, tag="skipped"):
+    cause: Literal["not_recorded", "trial_errored"]
+    detail: str
+
+
+Outcome = Scored | Failed | Skipped
+
+
+class Vote(Struct, frozen=True):
+    """One sample or panel member on one criterion."""
+
+    model: str | None
+    value: float | None
+    raw: Raw = None
+    reasoning: str = ""
+    error: str | None = None
+
+
+class CriterionResult(Struct, frozen=True):
+    """A criterion has a value or an error, never both."""
+
+    path: str
+    name: str
+    description: str
+    models: tuple[str, ...]
+    value: float | None
+    weight: float
+    raw: Raw = None
+    reasoning: str = ""
+    error: str | None = None
+    votes: tuple[Vote, ...] = ()
+    agreement: float | None = None
+    flagged: bool | None = None
+
+
+class EvidenceItem(Struct, frozen=True, omit_defaults=True):
+    """One line of a judgment's evidence list."""
+
+    path: str
+    state: Literal["shown", "cut", "left_out"]
+    reason: str | None = None
+    size: int | None = None
+    cut_chars: int | None = None
+    sha256: str | None = None
