@@ -1,0 +1,1 @@
+"""The rubric engine. It runs inside the sandbox, so it imports only `formats` and msgspec."""

@@ -1,0 +1,53 @@
+"""Reads a model's text as a verdict. Nothing is clamped, guessed or picked out of prose."""
+
+from typing import Any
+
+from ..formats.rubric import Criterion
+from ..formats.strict_json import decode_strict
+from ..formats.verdicts import Failed, Vote
+
+
+def read_votes(text: str, criteria: list[Criterion], model: str) -> list[Vote] | Failed:
+    """A vote on every criterion, or none at all."""
+    try:
+        reply = decode_strict(_unfenced(text.strip()))
+    except ValueError as error:
+        problem = f"is not JSON ({error}): {text[:200]!r}" if text.strip() else "is empty"
+        return Failed("bad_verdict", f"the reply {problem}")
+    if not isinstance(reply, dict):
+        return Failed("bad_verdict", f"the reply is not a JSON object: {text[:200]!r}")
+    if len(criteria) == 1 and not isinstance(reply.get(criteria[0].name), dict):
+        reply = {criteria[0].name: reply}
+    votes = []
+    for criterion in criteria:
+        entry = reply.get(criterion.name)
+        if not isinstance(entry, dict) or "score" not in entry:
+            return Failed("bad_verdict", f"the reply has no score for {criterion.name!r}")
+        raw = entry["score"]
+        value = _value(criterion, raw)
+        if value is None:
+            return Failed("bad_verdict", f"{repr(raw)[:100]} is not on the scale of {criterion.name!r}")
+        # A reply can hold half an emoji, which no later encoder would take.
+        reasoning = str(entry.get("reasoning") or "").encode(errors="replace").decode()
+        votes.append(Vote(model, 1 - value if criterion.negate else value, raw, reasoning))
+    return votes
+
+
+def _unfenced(text: str) -> str:
+    """Servers that do not enforce a schema often wrap the whole reply in a code fence."""
+    if text.startswith("```") and text.endswith("```"):
+        return text[3:-3].removeprefix("json")
+    return text
+
+
+def _value(criterion: Criterion, raw: Any) -> float | None:
+    if criterion.type == "binary":
+        if isinstance(raw, bool):
+            return float(raw)
+        return {"yes": 1.0, "no": 0.0}.get(raw.strip().lower()) if isinstance(raw, str) else None
+    low, high = criterion.scale
+    if isinstance(raw, bool) or not isinstance(raw, int | float) or not low <= raw <= high:
+        return None
+    if criterion.type != "numeric" and raw != int(raw):
+        return None
+    return (raw - low) / (high - low)

@@ -1,0 +1,94 @@
+"""Fits evidence into a budget of characters, cutting the largest blocks first, and says what it cut."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..formats.verdicts import EvidenceItem
+from .exhibits import Block
+
+# What a block costs beyond its heading and text: its marker, and the notice of a cut.
+_BLOCK_OVERHEAD = 24
+_CUT_OVERHEAD = 80
+# Below this a block says too little to be worth its heading.
+_MIN_KEPT = 400
+_NO_ROOM = "the whole does not fit the model's window"
+
+
+class Fitted(NamedTuple):
+    parts: list[tuple[str, str]]
+    """Headings and texts."""
+    evidence: list[EvidenceItem]
+
+
+def size_of(blocks: Iterable[Block]) -> int:
+    return sum(_BLOCK_OVERHEAD + len(block.heading) + len(block.text) for block in blocks)
+
+
+def fit(blocks: list[Block], budget: int) -> Fitted:
+    dropped = range(0)
+    longest = None
+    if size_of(blocks) > budget:
+        dropped = _middle_to_drop(blocks, budget)
+        longest = _longest_allowed(blocks[: dropped.start] + blocks[dropped.stop :], budget)
+    parts = []
+    cut: dict[str, int] = {}
+    shown = set()
+    for index, block in enumerate(blocks):
+        excess = 0
+        if index in dropped:
+            excess = len(block.text)
+            if index == dropped.start:
+                parts.append((f"{len(dropped):,} pieces are left out here: {_NO_ROOM}", ""))
+        elif longest is not None and len(block.text) > longest + _CUT_OVERHEAD:
+            excess = len(block.text) - longest
+            head = longest // 2
+            parts.append((block.heading, block.text[:head]))
+            parts.append((f"{excess:,} characters are cut here; it goes on", block.text[head + excess :]))
+        else:
+            parts.append((block.heading, block.text))
+        cut[block.path] = cut.get(block.path, 0) + excess
+        if index not in dropped:
+            shown.add(block.path)
+    reasons = {block.path: block.left_out for block in blocks}
+    return Fitted(parts, [_item(path, reasons[path], cut[path], path in shown) for path in cut])
+
+
+def _item(path: str, left_out: str | None, cut: int, shown: bool) -> EvidenceItem:
+    if left_out or not shown:
+        return EvidenceItem(path, "left_out", left_out or _NO_ROOM)
+    return EvidenceItem(path, "cut", _NO_ROOM, cut_chars=cut) if cut else EvidenceItem(path, "shown")
+
+
+def _middle_to_drop(blocks: list[Block], budget: int) -> range:
+    """With too many blocks for each to keep a useful part, the start and the end matter most."""
+    start, stop = 0, len(blocks)
+    while start < stop:
+        from_start = start <= len(blocks) - stop
+        block = blocks[start if from_start else stop - 1]
+        budget -= _BLOCK_OVERHEAD + len(block.heading) + min(len(block.text), _MIN_KEPT + _CUT_OVERHEAD)
+        if budget < 0:
+            break
+        start, stop = (start + 1, stop) if from_start else (start, stop - 1)
+    return range(start, stop)
+
+
+def _longest_allowed(blocks: list[Block], budget: int) -> int | None:
+    room = budget - sum(_BLOCK_OVERHEAD + len(block.heading) for block in blocks)
+    lengths = sorted(len(block.text) for block in blocks)
+    for index, length in enumerate(lengths):
+        share = room // (len(lengths) - index)
+        if length > share:
+            return max(share - _CUT_OVERHEAD, 0)
+        room -= length
+    return None
+
+
+def merge_evidence(items: Iterable[EvidenceItem]) -> list[EvidenceItem]:
+    """One line for each path: the least that any call which was meant to show it did show."""
+    rank = {"shown": 0, "cut": 1, "left_out": 2}
+    merged: dict[str, EvidenceItem] = {}
+    for item in items:
+        known = merged.setdefault(item.path, item)
+        if (rank[item.state], item.cut_chars or 0) > (rank[known.state], known.cut_chars or 0):
+            merged[item.path] = item
+    return list(merged.values())

@@ -1,0 +1,31 @@
+"""Settles a criterion from its votes."""
+
+from ..formats.rubric import Criterion, ModelJudge
+from ..formats.verdicts import CriterionResult, Vote
+
+
+def settle(judge: ModelJudge, criterion: Criterion, votes: list[Vote]) -> CriterionResult:
+    """The lower median of all the votes that were asked for. It stands only if no value of the missing
+    votes could move it."""
+    cast = sorted((vote for vote in votes if vote.value is not None), key=lambda vote: vote.value or 0.0)
+    values = [vote.value or 0.0 for vote in cast]
+    missing = len(votes) - len(cast)
+    middle = (len(votes) - 1) // 2
+    lowest = ([0.0] * missing + values)[middle]
+    highest = (values + [1.0] * missing)[middle]
+    median = next((vote for vote in cast if vote.value == lowest == highest), None)
+    several = len(votes) > 1
+    agreement = sum(1 - abs(value - lowest) for value in values) / len(votes)
+    return CriterionResult(
+        path=judge.path,
+        name=criterion.name,
+        description=criterion.description,
+        models=tuple(sorted(set(judge.voters))),
+        value=median.value if median else None,
+        weight=criterion.weight,
+        raw=median.raw if median else None,
+        reasoning=median.reasoning if median else "",
+        error=None if median else min(vote.error for vote in votes if vote.error),
+        votes=tuple(votes) if several else (),
+        agreement=agreement if several and median else None,
+    )
