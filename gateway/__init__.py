@@ -1,0 +1,1 @@
+"""The only holder of provider keys: policy, quotas, back-off and connections."""

@@ -1,0 +1,38 @@
+"""The store on disk: a folder for each run, holding its event log."""
+
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from ..formats.errors import InputError, suggest
+from .log import StoreError
+from .run import StoredRun
+
+_LOG = "events.log"
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def names(self) -> list[str]:
+        return sorted(unquote(log.parent.name) for log in self.root.glob(f"runs/*/{_LOG}"))
+
+    def log_path(self, run: str) -> Path:
+        """A run's name may hold slashes and dots, and never leads out of the store."""
+        folder = quote(run, safe=" @+,=", errors="backslashreplace")
+        if not run.strip() or not run.isprintable() or len(folder) > 240:
+            raise InputError(f"{run[:80]!r} cannot name a run; give a short, printable name with --name")
+        return self.root / "runs" / (f"%2E{folder[1:]}" if folder.startswith(".") else folder) / _LOG
+
+    def holds(self, run: str) -> bool:
+        return self.log_path(run).exists()
+
+    def open(self, run: str) -> StoredRun:
+        if not self.holds(run):
+            names = self.names()
+            fix = suggest(run, names) if names else "start one with `hemra run JOB_DIR`, or check --store"
+            raise InputError(f"{self.root}: no run is called {run!r}; {fix}")
+        try:
+            return StoredRun(self.log_path(run))
+        except OSError as error:
+            raise StoreError(f"{error.filename}: {error.strerror}; check the store's permissions") from None

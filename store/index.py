@@ -1,0 +1,157 @@
+"""A SQLite index over an event log. It is derived: whoever finds it behind, missing or broken mends it."""
+
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar, assert_never
+
+from .log import FIRST_RECORD, LogReader, StoreError
+from .records import Blob, CallEnded, CallStarted, JobAdded, JudgeApplied, Judgment, Kept, Record, Reused, Trial
+
+R = TypeVar("R", bound=Record)
+
+# Part of the file's name, so a change of tables needs no migration.
+_INDEX_VERSION = 1
+
+# `at` is always a record's offset in the log.
+_TABLES = {
+    "position": "(log BLOB, end INTEGER)",
+    "blobs": "(sha256 TEXT PRIMARY KEY, at INTEGER) WITHOUT ROWID",
+    "jobs": "(folder TEXT PRIMARY KEY)",
+    "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER)",
+    # A retry reuses a folder under a new id, and a moved job keeps its ids: either replaces the row.
+    "trials": """(id TEXT PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, name TEXT, task TEXT, checksum TEXT,
+        dataset TEXT, agent TEXT, model TEXT, setup TEXT, status TEXT, cause TEXT, reward REAL, at INTEGER)""",
+    "kept": "(trial TEXT, read TEXT, at INTEGER, PRIMARY KEY (trial, read)) WITHOUT ROWID",
+    "attempts": """(attempt TEXT PRIMARY KEY, trial TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
+        status TEXT, cause TEXT, score REAL, at INTEGER) WITHOUT ROWID""",
+    "standing": """(judge TEXT, fingerprint TEXT, trial TEXT, stamp TEXT, attempt TEXT,
+        PRIMARY KEY (judge, fingerprint, trial)) WITHOUT ROWID""",
+    "calls": """(id TEXT PRIMARY KEY, caller TEXT, trial TEXT, attempt TEXT, at INTEGER,
+        outcome TEXT, input INTEGER, output INTEGER, cost REAL, ended_at INTEGER)""",
+}
+_INDEXES = {"attempts_by_trial": "attempts (trial)", "calls_by_attempt": "calls (attempt)"}
+
+
+class Index:
+    def __init__(self, log: Path) -> None:
+        self._path = log.with_suffix(f".index{_INDEX_VERSION}.sqlite")
+        self.log = LogReader(log)
+        try:
+            try:
+                self._open()
+            except sqlite3.OperationalError:
+                raise
+            except sqlite3.DatabaseError:
+                self._database.close()
+                for part in self._path.parent.glob(f"{self._path.name}*"):
+                    part.unlink()
+                self._open()
+        except sqlite3.Error as error:
+            raise self._failed(error) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+        self.log.close()
+
+    def rows(self, query: str, *parameters: object) -> Iterator[Any]:
+        return self._database.execute(query, parameters)
+
+    def row(self, query: str, *parameters: object) -> Any:
+        return self._database.execute(query, parameters).fetchone()
+
+    def record(self, at: int, kind: type[R]) -> R:
+        record = self.log.read(at)
+        assert isinstance(record, kind)
+        return record
+
+    def has_blob(self, sha256: str) -> bool:
+        return self.row("SELECT 1 FROM blobs WHERE sha256 = ?", sha256) is not None
+
+    def blob(self, sha256: str) -> bytes:
+        return self.record(self.row("SELECT at FROM blobs WHERE sha256 = ?", sha256)[0], Blob).data
+
+    def catch_up(self, synced: int | None = None) -> int:
+        """Index what is new, and return where the last whole record ends. The log's writer says how
+        much is on disk; any other caller syncs first, so that nothing shown can be lost."""
+        try:
+            if self.row("SELECT log, end FROM position") == (self.log.id, size := synced or self.log.size()):
+                return size
+            if synced is None:
+                self.log.sync()
+            with self._database:
+                self._database.execute("BEGIN IMMEDIATE")
+                return self._index_up_to(size)
+        except sqlite3.OperationalError as error:
+            raise self._failed(error) from None
+
+    def _open(self) -> None:
+        self._database = sqlite3.connect(self._path, timeout=120, isolation_level=None)
+        script = ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL"]
+        if self.row("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL")[0] == 0:
+            script.append("BEGIN IMMEDIATE")
+            script += (f"CREATE TABLE IF NOT EXISTS {name} {shape}" for name, shape in _TABLES.items())
+            script += (f"CREATE INDEX IF NOT EXISTS {name} ON {shape}" for name, shape in _INDEXES.items())
+            script.append("COMMIT")
+        self._database.executescript(";".join(script))
+        self.catch_up()
+
+    def _index_up_to(self, size: int) -> int:
+        log, end = self.row("SELECT log, end FROM position") or (None, 0)
+        if log != self.log.id or end > self.log.size():
+            for table in _TABLES:
+                self._database.execute(f"DELETE FROM {table}")
+            end = FIRST_RECORD
+        for at, record_end, record in self.log.scan(end, size):
+            self._add(at, record)
+            end = record_end
+        self._database.execute("REPLACE INTO position (rowid, log, end) VALUES (1, ?, ?)", (self.log.id, end))
+        return int(end)
+
+    def _add(self, at: int, record: Record) -> None:
+        match record:
+            case Blob():
+                self._put("blobs", record.sha256, at)
+            case CallStarted(caller=caller):
+                self._put("calls", record.id, caller.name, caller.trial, caller.attempt, at, *[None] * 5)
+            case CallEnded(usage=usage):
+                self._database.execute(
+                    "UPDATE calls SET outcome = ?, input = ?, output = ?, cost = ?, ended_at = ? WHERE id = ?",
+                    (record.outcome, usage and usage.input, usage and usage.output, record.cost, at, record.id),
+                )
+            case Trial():
+                self._put(
+                    "trials",
+                    *(record.id, record.folder, record.stamp, record.name, record.task, record.checksum),
+                    *(record.dataset, record.agent, record.model, record.setup),
+                    *(record.status, record.cause, record.reward, at),
+                )
+            case Kept():
+                self._put("kept", record.trial, record.read, at)
+            case Judgment():
+                self._put(
+                    "attempts",
+                    *(record.attempt, record.trial, record.fingerprint, record.digest, record.limits),
+                    *(record.status, record.cause, record.score, at),
+                )
+                self._put("standing", record.judge, record.fingerprint, record.trial, record.stamp, record.attempt)
+            case Reused():
+                self._put("standing", record.judge, record.fingerprint, record.trial, record.stamp, record.attempt)
+            case JudgeApplied():
+                self._put("judges", record.name, record.fingerprint, at)
+            case JobAdded():
+                self._put("jobs", record.folder)
+            case _:
+                assert_never(record)
+
+    def _put(self, table: str, *values: object) -> None:
+        self._database.execute(f"REPLACE INTO {table} VALUES (?{', ?' * (len(values) - 1)})", values)
+
+    def _failed(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"{self._path}: {error}; check that its folder is writable and the disk has room")

@@ -1,0 +1,172 @@
+"""The event log's file: a header, then checksummed msgpack records, only ever appended to."""
+
+import fcntl
+import os
+import socket
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from ..formats.errors import HemraError, InputError
+from .records import Record
+
+FORMAT_VERSION = 1
+
+_MAGIC = b"HEMRALOG"
+_HEADER = struct.Struct(">8sI16s")  # magic, version, the log's own id
+# The length has a checksum of its own, so that a damaged length never passes for a torn tail.
+_SIZED = struct.Struct(">II")  # payload length, payload CRC-32
+_FRAME = struct.Struct(">III")  # the same, and the CRC-32 of those eight bytes
+FIRST_RECORD = _HEADER.size
+
+_ENCODER = msgspec.msgpack.Encoder()
+_DECODER = msgspec.msgpack.Decoder[Record](Record)
+
+
+class StoreError(HemraError):
+    """The store cannot be read or written."""
+
+
+class LogReader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        try:
+            self.id = self._check_header()
+        except StoreError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
+
+    def scan(self, offset: int, size: int) -> Iterator[tuple[int, int, Record]]:
+        """Each record with its start and end. It stops at a torn tail; other damage raises."""
+        with open(self._descriptor, "rb", buffering=1 << 20, closefd=False) as file:
+            file.seek(offset)
+            while len(frame := file.read(_FRAME.size)) == _FRAME.size:
+                length, checksum, frame_checksum = _FRAME.unpack(frame)
+                end = offset + _FRAME.size + length
+                if zlib.crc32(frame[: _SIZED.size]) == frame_checksum:
+                    if end > size:
+                        return
+                    if zlib.crc32(payload := file.read(length)) == checksum:
+                        yield offset, end, self._decode(payload, offset)
+                        offset = end
+                        continue
+                # After a power cut, the unwritten end of a file can read as zeros.
+                if any(chunk.strip(b"\0") for chunk in iter(lambda: file.read(1 << 20), b"")):
+                    raise self._damaged(offset)
+                return
+
+    def read(self, offset: int) -> Record:
+        frame = os.pread(self._descriptor, _FRAME.size, offset).ljust(_FRAME.size, b"\0")
+        length, checksum, frame_checksum = _FRAME.unpack(frame)
+        if zlib.crc32(frame[: _SIZED.size]) != frame_checksum:
+            raise self._damaged(offset)
+        payload = os.pread(self._descriptor, length, offset + _FRAME.size)
+        if zlib.crc32(payload) != checksum:
+            raise self._damaged(offset)
+        return self._decode(payload, offset)
+
+    def _check_header(self) -> bytes:
+        magic, version, identity = _HEADER.unpack(os.pread(self._descriptor, _HEADER.size, 0).ljust(_HEADER.size))
+        if magic != _MAGIC:
+            raise StoreError(f"{self.path}: not a HEMRA event log; restore it from a backup, or move it away")
+        if version > FORMAT_VERSION:
+            raise StoreError(f"{self.path}: written in store format {version} by a newer HEMRA; upgrade HEMRA")
+        return bytes(identity)
+
+    def _decode(self, payload: bytes, offset: int) -> Record:
+        try:
+            return _DECODER.decode(payload)
+        except ValueError as error:
+            problem = f"the record at byte {offset} is from a newer HEMRA ({error})"
+            raise StoreError(f"{self.path}: {problem}; upgrade HEMRA") from None
+
+    def _damaged(self, offset: int) -> StoreError:
+        fix = f"restore it from a backup, or cut it to {offset} bytes to keep what comes before"
+        return StoreError(f"{self.path}: damaged at byte {offset}; {fix}")
+
+
+class LogAppender:
+    """The one writer of a log, which it creates if need be. The lock goes when the process does."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = _take_lock(path.with_suffix(".lock"))
+            if not path.exists():
+                _create(path)
+            self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        os.close(self._lock)
+
+    def drop_tail(self, end: int) -> None:
+        os.ftruncate(self._descriptor, end)
+
+    def append(self, records: Iterable[Record]) -> None:
+        pieces: list[bytes] = []
+        for record in records:
+            payload = _ENCODER.encode(record)
+            sized = _SIZED.pack(len(payload), zlib.crc32(payload))
+            pieces += (sized, zlib.crc32(sized).to_bytes(4), payload)
+        unwritten = memoryview(b"".join(pieces))
+        try:
+            while unwritten:
+                unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def sync(self) -> None:
+        try:
+            os.fsync(self._descriptor)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _unwritable(self, error: OSError) -> StoreError:
+        fix = "free some space or choose another --store, then repeat the command"
+        return StoreError(f"{self.path}: cannot be written: {error.strerror}; {fix}")
+
+
+def _take_lock(path: Path) -> int:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        holder = os.read(descriptor, 200).decode(errors="replace") or "another process"
+        os.close(descriptor)
+        raise InputError(f"{path.parent}: {holder} is writing to it; wait for that, or stop it") from None
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
+    return descriptor
+
+
+def _create(path: Path) -> None:
+    """Whole or not at all, so that no reader meets half a header."""
+    draft = path.with_suffix(".new")
+    with draft.open("wb") as file:
+        file.write(_HEADER.pack(_MAGIC, FORMAT_VERSION, os.urandom(16)))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    for folder in (path.parent, path.parent.parent):
+        descriptor = os.open(folder, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)

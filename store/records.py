@@ -1,0 +1,184 @@
+"""Everything that an event log holds. A stored field is never renamed or removed, and a new one has a
+default, so that every log written so far still reads."""
+
+import hashlib
+from typing import Literal
+
+from msgspec import Struct
+
+from ..formats.places import Read
+from ..formats.usage import Usage
+from ..formats.verdicts import CriterionResult, EvidenceItem, Failed, Outcome, Scored, Skipped, overall
+
+TrialStatus = Literal["scored", "evaluation_failure", "errored"]
+JudgmentStatus = Literal["scored", "failed", "skipped"]
+
+
+class Event(Struct, kw_only=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Blob(Event, kw_only=True):
+    """A body or a document, which other records name by its hash."""
+
+    sha256: str
+    data: bytes
+
+
+def blob(data: bytes) -> Blob:
+    return Blob(sha256=hashlib.sha256(data).hexdigest(), data=data)
+
+
+class JobAdded(Event, kw_only=True):
+    folder: str
+
+
+class JudgeApplied(Event, kw_only=True):
+    """From here on, this is the version of the judge whose verdicts count in the run."""
+
+    name: str
+    fingerprint: str
+    description: str
+    reads: list[Read]
+    models: list[str]
+    datasets: list[str] | None
+    score_range: tuple[float, float]
+
+    def covers(self, dataset: str) -> bool:
+        return self.datasets is None or dataset in self.datasets
+
+
+class Trial(Event, kw_only=True):
+    """A trial as its own verifier left it. No HEMRA judge has any part in this record."""
+
+    id: str
+    folder: str
+    stamp: str
+    """Sizes and times of the files that it was read from."""
+    name: str
+    task: str
+    dataset: str
+    status: TrialStatus
+    checksum: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    setup: str = ""
+    """A hash of the agent's configuration, which may hold secrets."""
+    cause: str | None = None
+    detail: str | None = None
+    rewards: dict[str, float] = {}
+    dataset_criteria: list[CriterionResult] = []
+    problems: list[str] = []
+    """Details that could not be read. They leave the reward alone."""
+    steps: tuple[str, ...] = ()
+    interrupted: bool = False
+    """The agent was stopped; it did not finish."""
+    agent_cost: float | None = None
+    agent_input_tokens: int | None = None
+    agent_output_tokens: int | None = None
+    agent_seconds: float | None = None
+
+    @property
+    def reward(self) -> float | None:
+        return overall(self.rewards)
+
+
+class Kept(Event, kw_only=True):
+    """An output, instruction or trajectory that a judge read. It outlives the job's folder."""
+
+    trial: str
+    read: Read
+    sha256: str
+    note: str | None = None
+    gaps: dict[str, str] = {}
+
+
+class Judgment(Event, kw_only=True):
+    """One attempt by one HEMRA judge at one trial."""
+
+    attempt: str
+    trial: str
+    judge: str
+    fingerprint: str
+    digest: str
+    stamp: str
+    limits: str
+    """The quota and memory that it ran under: a failure is tried again when they change."""
+    outcome: Outcome
+    at: float
+    seconds: float = 0.0
+    sandbox: str | None = None
+    criteria: list[CriterionResult] = []
+    evidence: list[EvidenceItem] = []
+
+    @property
+    def status(self) -> JudgmentStatus:
+        match self.outcome:
+            case Scored():
+                return "scored"
+            case Failed():
+                return "failed"
+            case Skipped():
+                return "skipped"
+
+    @property
+    def score(self) -> float | None:
+        return overall(self.outcome.rewards) if isinstance(self.outcome, Scored) else None
+
+    @property
+    def cause(self) -> str | None:
+        return None if isinstance(self.outcome, Scored) else self.outcome.cause
+
+
+class Reused(Event, kw_only=True):
+    """An earlier judgment stands: the files were touched, but the evidence is the same."""
+
+    attempt: str
+    trial: str
+    judge: str
+    fingerprint: str
+    stamp: str
+
+
+class Caller(Struct, frozen=True, omit_defaults=True):
+    name: str
+    trial: str | None = None
+    attempt: str | None = None
+
+
+class CallStarted(Event, kw_only=True):
+    """Written before the call is forwarded. With no `CallEnded`, the process died during the call."""
+
+    id: str
+    at: float
+    caller: Caller
+    provider: str
+    path: str
+    model: str | None
+    request: str
+
+
+CallOutcome = Literal["answered", "error", "turned_away", "refused", "timeout", "broken", "cancelled"]
+
+
+class CallEnded(Event, kw_only=True):
+    """No `usage` or `cost` means unknown, never zero."""
+
+    id: str
+    outcome: CallOutcome
+    seconds: float = 0.0
+    status: int | None = None
+    detail: str | None = None
+    reply: str | None = None
+    usage: Usage | None = None
+    cost: float | None = None
+
+    @property
+    def counts(self) -> bool:
+        """Whether the call is held against a quota."""
+        return self.outcome not in UNCOUNTED
+
+
+UNCOUNTED: tuple[CallOutcome, ...] = ("turned_away", "refused")
+
+Record = Blob | JobAdded | JudgeApplied | Trial | Kept | Judgment | Reused | CallStarted | CallEnded

@@ -1,0 +1,115 @@
+"""Questions about one stored run."""
+
+from collections.abc import Callable, Iterator
+from itertools import filterfalse
+from typing import NamedTuple
+
+from ..formats.places import Read
+from .index import Index
+from .records import UNCOUNTED, CallEnded, CallStarted, JudgeApplied, Judgment, Kept, Trial
+
+
+class TrialRow(NamedTuple):
+    id: str
+    folder: str
+    stamp: str
+    name: str
+    task: str
+    checksum: str | None
+    dataset: str
+    agent: str | None
+    model: str | None
+    setup: str
+    status: str
+    cause: str | None
+    reward: float | None
+    at: int
+
+
+class JudgmentRow(NamedTuple):
+    attempt: str
+    trial: str
+    digest: str
+    limits: str
+    status: str
+    cause: str | None
+    score: float | None
+    at: int
+
+
+class Call(NamedTuple):
+    started: CallStarted
+    ended: CallEnded | None
+
+
+class Spend(NamedTuple):
+    calls: int = 0
+    """Calls that count against a quota."""
+    cost: float = 0.0
+    unpriced: int = 0
+    """Calls whose cost is unknown, and so is not in `cost`."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def known_cost(self) -> float | None:
+        return None if self.calls and self.unpriced == self.calls else self.cost
+
+
+_JUDGMENT = ", ".join(f"attempts.{column}" for column in JudgmentRow._fields)
+_STANDING = "standing JOIN attempts USING (attempt) WHERE judge = ? AND standing.fingerprint = ?"
+_SPEND = f"""SELECT count(*), total(cost), count(*) - count(cost), ifnull(sum(input), 0), ifnull(sum(output), 0)
+    FROM calls WHERE ifnull(outcome, '') NOT IN {UNCOUNTED}"""
+
+
+class StoredRun(Index):
+    def jobs(self) -> list[str]:
+        return [folder for (folder,) in self.rows("SELECT folder FROM jobs ORDER BY folder")]
+
+    def judges(self) -> dict[str, JudgeApplied]:
+        rows = self.rows("SELECT name, at FROM judges ORDER BY name")
+        return {name: self.record(at, JudgeApplied) for name, at in rows}
+
+    def trials(self) -> list[TrialRow]:
+        return list(map(TrialRow._make, self.rows("SELECT * FROM trials ORDER BY task, name, folder")))
+
+    def trials_except(self, is_excepted: Callable[[TrialRow], bool]) -> list[TrialRow]:
+        return list(filterfalse(is_excepted, map(TrialRow._make, self.rows("SELECT * FROM trials"))))
+
+    def trial_in(self, folder: str) -> TrialRow | None:
+        row = self.row("SELECT * FROM trials WHERE folder = ?", folder)
+        return row and TrialRow._make(row)
+
+    def trial(self, row: TrialRow) -> Trial:
+        return self.record(row.at, Trial)
+
+    def kept(self, trial: str, read: Read) -> Kept | None:
+        row = self.row("SELECT at FROM kept WHERE trial = ? AND read = ?", trial, read)
+        return row and self.record(row[0], Kept)
+
+    def judgments(self, judge: JudgeApplied) -> dict[str, JudgmentRow]:
+        """The judgment that counts for each trial, by trial id."""
+        rows = self.rows(f"SELECT {_JUDGMENT} FROM {_STANDING}", judge.name, judge.fingerprint)
+        return {row[1]: JudgmentRow._make(row) for row in rows}
+
+    def standing(self, judge: JudgeApplied, trial: str) -> tuple[str, JudgmentRow] | None:
+        """The judgment that counts for one trial, and the stamp of the files that it was made from."""
+        query = f"SELECT stamp, {_JUDGMENT} FROM {_STANDING} AND standing.trial = ?"
+        row = self.row(query, judge.name, judge.fingerprint, trial)
+        return row and (row[0], JudgmentRow._make(row[1:]))
+
+    def attempts(self, trial: str, fingerprint: str) -> list[JudgmentRow]:
+        """Oldest first."""
+        query = f"SELECT {_JUDGMENT} FROM attempts WHERE trial = ? AND fingerprint = ? ORDER BY at"
+        return list(map(JudgmentRow._make, self.rows(query, trial, fingerprint)))
+
+    def judgment(self, row: JudgmentRow) -> Judgment:
+        return self.record(row.at, Judgment)
+
+    def calls(self, *, trial: str | None = None, caller: str | None = None) -> Iterator[Call]:
+        query = "SELECT at, ended_at FROM calls WHERE (?1 IS NULL OR trial = ?1) AND (?2 IS NULL OR caller = ?2)"
+        for at, ended_at in self.rows(f"{query} ORDER BY rowid", trial, caller):
+            yield Call(self.record(at, CallStarted), self.record(ended_at, CallEnded) if ended_at else None)
+
+    def spend(self, attempt: str | None = None) -> Spend:
+        return Spend._make(self.row(f"{_SPEND} AND attempt = ?", attempt) if attempt else self.row(_SPEND))
