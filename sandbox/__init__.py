@@ -1,0 +1,1 @@
+"""Where a judge runs, and what it may see."""

@@ -1,0 +1,140 @@
+"""The files that Harbor collected from a trial, checked against its manifest."""
+
+import os
+import posixpath
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from ..formats.harbor import ManifestEntry
+from ..formats.jsonfile import Unreadable
+from ..formats.places import PLACES, RUBRIC, WORKSPACE, absolute, is_under
+from ..formats.rubric_folder import LITTER
+from ..formats.trial_folder import Absent, NotRecorded, TrialFolder, printable
+
+MAX_COLLECTED_BYTES = 256 << 20
+MAX_COLLECTED_FILES = 100_000
+
+# Harbor lists this folder whether or not the agent used it, and git and zip drop it when it is empty.
+_CONVENTION = "/logs/artifacts"
+_GRADING = ("/logs/verifier", RUBRIC, "/solution")
+
+
+class Artifact(NamedTuple):
+    path: str
+    """Under /evidence/artifacts."""
+    origin: str | None
+    """Where it was in the agent's own container; None for a sidecar's."""
+    content: bytes | str
+    """The file, or why it is left out."""
+    executable: bool = False
+
+
+class Collected:
+    def __init__(self, folder: TrialFolder, step: str) -> None:
+        self._folder = folder
+        self._root = f"{step}artifacts"
+        manifest = f"{self._root}/manifest.json"
+        try:
+            self._entries = folder.read_json(manifest, list[ManifestEntry])
+        except Unreadable as error:
+            hint = "; give Harbor the paths to collect under `artifacts`" if isinstance(error, Absent) else ""
+            raise NotRecorded(f"{manifest} {error}{hint}") from None
+        self._found = {name[len(step) :]: status for name, status in folder.walk(self._root) if name != manifest}
+        self._step = step
+        for entry in self._entries:
+            entry.source = absolute(entry.source, "/")
+            entry.destination = posixpath.normpath(entry.destination)
+
+    def artifacts(self, named: Collection[str]) -> list[Artifact]:
+        """`named` are the paths that the rubric asks for."""
+        verified = [entry for entry in self._entries if entry.status == "ok"]
+        for name in self._found:
+            listed = any(is_under(name, entry.destination) for entry in verified)
+            if not listed and not LITTER.fullmatch(name.rpartition("/")[2]):
+                raise NotRecorded(f"{printable(name)} is in the trial, but its manifest does not list it as ok")
+        for entry in verified:
+            wanted = any(is_under(path, entry.source) for path in named)
+            harmless = entry.source == _CONVENTION and bool(self._found) and not wanted
+            if not harmless:
+                self._require(entry)
+        return self._read(self._entries, lambda origin: True)
+
+    def workspace(self) -> list[Artifact]:
+        def related(path: str | None) -> bool:
+            return path is not None and (is_under(path, WORKSPACE) or is_under(WORKSPACE, path))
+
+        entries = [entry for entry in self._entries if related(_origin(entry, entry.destination))]
+        if not any(entry.status in ("ok", "empty") for entry in entries):
+            raise NotRecorded(f'{WORKSPACE} was not collected; add "{WORKSPACE}" to the job\'s `artifacts`')
+        for entry in entries:
+            if entry.status == "ok":
+                self._require(entry)
+            elif entry.status == "empty" and any(is_under(name, entry.destination) for name in self._found):
+                raise NotRecorded(f"{entry.destination} holds files, but the manifest says that it is empty")
+        files = self._read(entries, related)
+        if not any(is_under(WORKSPACE, entry.source) for entry in entries):
+            files.append(Artifact("", f"{WORKSPACE}/*", "only some of the workspace was collected"))
+        return files
+
+    def _require(self, entry: ManifestEntry) -> None:
+        if any(is_under(name, entry.destination) for name in self._found):
+            return
+        # An empty folder was collected as that. `artifacts` itself proves nothing: the manifest is in it.
+        if not entry.destination.startswith("artifacts/") or not self._folder.is_folder(self._step + entry.destination):
+            raise NotRecorded(f"the manifest lists {entry.destination} as ok, but its files are not in the trial")
+
+    def _read(self, entries: list[ManifestEntry], wanted: Callable[[str | None], bool]) -> list[Artifact]:
+        files: dict[str, Artifact] = {}
+        room = MAX_COLLECTED_BYTES
+        for entry in entries:
+            names = [name for name in self._found if entry.status == "ok" and is_under(name, entry.destination)]
+            for name in names:
+                origin, status = _origin(entry, name), self._found[name]
+                if name in files or not wanted(origin):
+                    continue
+                if len(files) >= MAX_COLLECTED_FILES or status.st_size > room:
+                    limit = f"{MAX_COLLECTED_BYTES >> 20} MB or {MAX_COLLECTED_FILES:,} files"
+                    content: bytes | str = f"past the limit of {limit} for one trial"
+                else:
+                    content = self._content(entry, name, origin)
+                    room -= len(content)
+                files[name] = self._artifact(name, origin, content, status)
+            for name, reason in self._gaps(entry, bool(names)).items():
+                files.setdefault(name, self._artifact(name, _origin(entry, name), reason))
+        return list(files.values())
+
+    def _content(self, entry: ManifestEntry, name: str, origin: str | None) -> bytes | str:
+        if printable(name) != name:
+            return "its name is not UTF-8"
+        if origin and any(is_under(origin, folder) for folder in _GRADING):
+            return "it belongs to the task's tests, solution or reward"
+        try:
+            return self._folder.read(self._step + name, within=self._step + entry.destination)
+        except Absent:
+            return "it is a link to nothing"
+        except Unreadable as error:
+            return f"it {error}"
+
+    def _gaps(self, entry: ManifestEntry, has_files: bool) -> dict[str, str]:
+        if entry.status == "failed":
+            return {entry.destination: "Harbor could not collect it; the agent may not have made it"}
+        if entry.status == "ok" and not has_files and not self._folder.is_folder(self._step + entry.destination):
+            return {entry.destination: "listed in the manifest but not in the trial, as happens to an empty folder"}
+        if entry.status == "skipped" and not any(is_under(name, entry.destination) for name in self._found):
+            return {entry.destination: "Harbor skipped it"}
+        return {f"{entry.destination}/{pattern}": "excluded from collection" for pattern in entry.exclude or ()}
+
+    def _artifact(
+        self, name: str, origin: str | None, content: bytes | str, status: os.stat_result | None = None
+    ) -> Artifact:
+        def shown(path: str) -> str:
+            return self._folder.redactor.text(printable(path))
+
+        path = shown(PLACES["artifacts"] + name.removeprefix("artifacts"))
+        return Artifact(path, origin and shown(origin), content, bool(status and status.st_mode & 0o100))
+
+
+def _origin(entry: ManifestEntry, name: str) -> str | None:
+    if entry.service not in (None, "main"):
+        return None
+    return absolute(entry.source + name[len(entry.destination) :])

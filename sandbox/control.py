@@ -1,0 +1,13 @@
+"""The messages between the host and its fork server."""
+
+import struct
+
+# Action, the sandbox's number, its memory in MB. A start carries the sandbox's stream as a descriptor.
+ORDER = struct.Struct("=cQI")
+START, KILL = b"s", b"k"
+
+# At start-up the server says UNSHARED, is told MAPPED, and says READY. Anything else is an error's text.
+UNSHARED, MAPPED, READY = b"unshared", b"mapped", b"ready"
+
+SERVER_ID = 1000
+"""The server's uid and gid in its own user namespace. Not 0, so that exec never grants capabilities."""

@@ -1,0 +1,83 @@
+"""The image that Docker sandboxes run: a base, msgspec and the engine. It is built by the engine, so for
+the engine's architecture, and is named after its content."""
+
+import hashlib
+import io
+import tarfile
+from pathlib import Path
+
+import docker
+import msgspec
+from docker.errors import ImageNotFound
+
+from .interface import Note, SandboxError
+
+_PACKAGE = Path(__file__).parents[1]
+_SOURCES = ("formats/*.py", "rubric/**/*.py", "sandbox/docker_init.py", "sandbox/linux.py")
+
+# Runs once, in the build. Containers then start without `site`, which would cost a fifth of their time.
+_INSTALL = f"""\
+import compileall, os, re, subprocess, sys
+if sys.version_info < (3, 11):
+    sys.exit("the base image's python3 is older than 3.11")
+pip = [sys.executable, "-m", "pip", "install", "--no-cache-dir", "--target=/opt/hemra"]
+subprocess.run([*pip, "msgspec=={msgspec.__version__}"], check=True)
+compileall.compile_dir("/opt/hemra", quiet=1)
+# Official Python images ship no bytecode, and a read-only container could never save any.
+compileall.compile_dir(os.path.dirname(os.__file__), quiet=2, rx=re.compile("/test/|site-packages"))
+"""
+
+COMMAND = [
+    *("python3", "-I", "-S", "-X", "utf8", "-c"),
+    "import sys; sys.path.insert(0, '/opt/hemra'); from hemra.sandbox.docker_init import main; main()",
+]
+
+
+def ensure_image(client: docker.APIClient, base: str, note: Note) -> str:
+    """Blocks while the engine builds, which it does once for each base and release."""
+    files = {
+        f"hemra/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
+        for pattern in _SOURCES
+        for path in sorted(_PACKAGE.glob(pattern))
+    }
+    files["install.py"] = _INSTALL.encode()
+    steps = (f"FROM {base}", "USER 0", "COPY . /opt/hemra", 'RUN ["python3", "/opt/hemra/install.py"]')
+    files["Dockerfile"] = "\n".join(steps).encode()
+    content = hashlib.sha256(msgspec.msgpack.encode([files, _base_id(client, base, note)]))
+    tag = f"hemra-sandbox:{content.hexdigest()[:20]}"
+    try:
+        client.inspect_image(tag)
+    except ImageNotFound:
+        note(f"Building the sandbox image on {base}, once.")
+        _build(client, base, tag, files)
+    return tag
+
+
+def _base_id(client: docker.APIClient, base: str, note: Note) -> str:
+    try:
+        return str(client.inspect_image(base)["Id"])
+    except ImageNotFound:
+        note(f"Pulling {base}, once.")
+    try:
+        for _ in client.pull(base, stream=True):
+            pass
+        return str(client.inspect_image(base)["Id"])
+    except docker.errors.APIError as error:
+        fix = "pull or load it, or name another base in HEMRA_BASE_IMAGE or judge.toml's `image`"
+        raise SandboxError(f"the base image {base} cannot be pulled ({error.explanation}); {fix}") from None
+
+
+def _build(client: docker.APIClient, base: str, tag: str, files: dict[str, bytes]) -> None:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    context.seek(0)
+    output = ""
+    for event in client.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, rm=True, decode=True):
+        output += event.get("stream", "")
+        if "error" in event:
+            problem = f"the sandbox image cannot be built on {base}, which needs Python 3.11+ and pip"
+            raise SandboxError(f"{problem}:\n{output[-1200:].strip()}\n{event['error']}")

@@ -1,0 +1,132 @@
+"""Gathers what one judge may see of one trial, and accounts for every piece of it."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from ..formats.frames import Brief, File, Verdict
+from ..formats.harbor import step_folders
+from ..formats.judge import Judge
+from ..formats.places import PLACES, Read, can_hold_evidence
+from ..formats.trial_folder import TrialFolder
+from ..formats.verdicts import EvidenceItem
+from ..store.records import Blob, Kept, Record, Trial
+from .artifacts import MAX_COLLECTED_BYTES, Artifact, Collected
+from .documents import DOCUMENTS, Document, Documents, instruction_files
+
+
+class Survey(NamedTuple):
+    stamp: str
+    """Changes when any file that the evidence comes from does."""
+    size: int
+
+
+def survey(trial: Trial, folder: TrialFolder, reads: list[Read], tasks: Path | None) -> Survey:
+    """Looks at sizes and times only, so that a finished run is quick to repeat."""
+    steps = step_folders(trial.steps)
+    found = []
+    if any(read in DOCUMENTS for read in reads):
+        listings = (folder.walk(f"{step}agent", deep=False) for step in steps)
+        found += [(name, status) for listing in listings for name, status in listing if name.endswith(".json")]
+    if "artifacts" in reads or "workspace" in reads:
+        found += folder.walk(f"{steps[-1]}artifacts")
+    if tasks and "instruction" in reads:
+        found += [("", tasks.stat()), *((str(file), file.stat()) for file in instruction_files(trial, tasks))]
+    size = sum(status.st_size for _, status in found)
+    return Survey(folder.stamp(found, trial.stamp), min(size, MAX_COLLECTED_BYTES))
+
+
+class Evidence:
+    def __init__(self, judge: Judge) -> None:
+        self.files: list[File] = []
+        self.records: list[Record] = []
+        """The documents, for the store to keep."""
+        self.brief = Brief(declared=[PLACES[read] for read in judge.reads], moved=dict(judge.paths))
+        self._hashes: list[str] = []
+        self._by_origin: dict[str | None, File] = {}
+
+    @property
+    def digest(self) -> str:
+        listed = [(file.paths, file.executable) for file in self.files]
+        brief = (self.brief.notes, self.brief.left_out)
+        return hashlib.sha256(msgspec.msgpack.encode((listed, self._hashes, brief))).hexdigest()[:32]
+
+    @property
+    def folders(self) -> set[str]:
+        paths = (path for file in self.files for path in file.paths)
+        return {"/" + path.split("/", 2)[1] for path in (*paths, *self.brief.declared)}
+
+    def add_document(self, trial: str, read: Read, document: Document) -> None:
+        sha256 = self._add(File([PLACES[read]], document.data))
+        self.brief.left_out |= document.gaps
+        if document.note:
+            self.brief.notes[PLACES[read]] = document.note
+        kept = Kept(trial=trial, read=read, sha256=sha256, note=document.note, gaps=document.gaps)
+        self.records += [Blob(sha256=sha256, data=document.data), kept]
+
+    def add_artifacts(self, artifacts: Iterable[Artifact], *, as_workspace: bool) -> None:
+        for artifact in artifacts:
+            origin = artifact.origin
+            paths = [] if as_workspace else [artifact.path]
+            twin = self._by_origin.get(origin)
+            if twin is not None and twin.data == artifact.content:
+                twin.paths += paths
+                self.brief.twins |= dict.fromkeys(paths, twin.paths[0])
+                continue
+            if origin and twin is None:
+                if as_workspace or can_hold_evidence(origin):
+                    paths.append(origin)
+                else:
+                    self.brief.moved.setdefault(origin, artifact.path)
+            if isinstance(artifact.content, str):
+                self.brief.left_out |= dict.fromkeys(paths, artifact.content)
+            elif paths:
+                self._add(file := File(paths, artifact.content, artifact.executable))
+                if origin:
+                    self._by_origin.setdefault(origin, file)
+
+    def account(self, verdict: Verdict, runs_code: bool) -> list[EvidenceItem]:
+        """The evidence list: what the engine says that its models were shown, and all the rest."""
+        unread = {item.path: item for item in verdict.evidence}
+        items = []
+        for file, sha256 in zip(self.files, self._hashes, strict=True):
+            seen = [unread.pop(path) for path in file.paths if path in unread]
+            if seen:
+                item = seen[0]
+            elif not verdict.criteria:
+                item = EvidenceItem(file.paths[0], "left_out", "the judgment ended before it said what it showed")
+            elif runs_code:
+                item = EvidenceItem(file.paths[0], "shown", "open to the rubric's code; shown to no model")
+            else:
+                item = EvidenceItem(file.paths[0], "left_out", "the rubric does not name it")
+            reason = item.reason or self.brief.notes.get(item.path)
+            items.append(EvidenceItem(item.path, item.state, reason, len(file.data), item.cut_chars, sha256))
+        for path, reason in self.brief.left_out.items():
+            unread[path] = EvidenceItem(path, "left_out", reason)
+        return items + list(unread.values())
+
+    def _add(self, file: File) -> str:
+        self.files.append(file)
+        self._hashes.append(hashlib.sha256(file.data).hexdigest())
+        return self._hashes[-1]
+
+
+def collect(
+    judge: Judge, trial: Trial, folder: TrialFolder, kept: dict[Read, Document], tasks: Path | None
+) -> Evidence:
+    """Raises `NotRecorded`."""
+    evidence = Evidence(judge)
+    reads = judge.reads
+    documents = Documents(trial, folder, kept, tasks)
+    for read in (read for read in reads if read in DOCUMENTS):
+        evidence.add_document(trial.id, read, documents.get(read))
+    if "workspace" in reads or "artifacts" in reads:
+        collected = Collected(folder, step_folders(trial.steps)[-1])
+        if "workspace" in reads:
+            evidence.add_artifacts(collected.workspace(), as_workspace=True)
+        if "artifacts" in reads:
+            evidence.add_artifacts(collected.artifacts(judge.named_paths), as_workspace=False)
+    return evidence

@@ -1,0 +1,38 @@
+"""What every kind of sandbox offers: start, one byte stream, kill."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol
+
+from ..formats.errors import HemraError
+
+Kind = Literal["local", "docker"]
+Note = Callable[[str], None]
+"""Tells the user something."""
+
+MAX_PROCESSES = 128
+
+
+class SandboxError(HemraError):
+    """A sandbox cannot be started. The message says why."""
+
+
+class Stream(Protocol):
+    async def send(self, data: bytes | bytearray) -> None:
+        """Does nothing once the sandbox has ended: `receive` reports that."""
+
+    async def receive(self) -> bytes:
+        """Empty once the sandbox has ended."""
+
+
+class Sandboxes(Protocol):
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def runtime(self) -> str:
+        """What a judge's code runs on, for its fingerprint."""
+
+    def start(self, memory_mb: int, folders: Collection[str]) -> AbstractAsyncContextManager[Stream]:
+        """A fresh sandbox that runs the guest, with these top-level folders writable. Leaving the
+        context kills all that runs in it, even during cancellation."""

@@ -1,0 +1,106 @@
+"""Puts a trajectory together from its continuations and its subagents' files."""
+
+import posixpath
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..formats.atif import Trajectory
+from ..formats.jsonfile import Unreadable, decode_json
+from ..formats.places import PLACES
+from ..formats.trial_folder import Absent, NotRecorded, TrialFolder
+
+_MAX_LINKED_FILES = 2000
+
+
+class Story(NamedTuple):
+    """One trajectory with its continuations and subagents."""
+
+    trajectory: Trajectory
+    json: bytes
+    gaps: dict[str, str]
+
+
+class Assembly:
+    """Follows a trajectory's references to other files, which must all lie in the agent's own folder."""
+
+    def __init__(self, folder: TrialFolder, agent: str) -> None:
+        self._folder = folder
+        self._agent = agent
+        self._seen = {"trajectory.json"}
+        self._gaps: dict[str, str] = {}
+
+    def story(self) -> Story:
+        try:
+            trajectory, raw = self._read("trajectory.json")
+            if trajectory.continued_trajectory_ref or trajectory.subagent_refs or trajectory.subagent_trajectories:
+                whole = self._complete(msgspec.json.decode(raw), "trajectory.json")
+                trajectory, raw = decode_json(msgspec.json.encode(whole), Trajectory)
+        except (Unreadable, RecursionError) as error:
+            hint = "; this agent may not write ATIF" if isinstance(error, Absent) else ""
+            raise NotRecorded(f"{self._agent}/trajectory.json {error}{hint}") from None
+        if b'"image"' in raw or b'"audio"' in raw:
+            self._note_media(trajectory)
+        return Story(trajectory, raw, self._gaps)
+
+    def _read(self, name: str) -> tuple[Trajectory, bytes]:
+        return decode_json(self._folder.read(f"{self._agent}/{name}", within=self._agent), Trajectory)
+
+    def _complete(self, whole: dict[str, Any], name: str) -> dict[str, Any]:
+        self._embed_subagents(whole, name)
+        while linked := self._follow(whole.get("continued_trajectory_ref"), name, "its continuation"):
+            part, name = linked
+            self._embed_subagents(part, name)
+            append_part(whole, part)
+        return whole
+
+    def _embed_subagents(self, whole: dict[str, Any], name: str) -> None:
+        children = [self._complete(child, name) for child in whole.get("subagent_trajectories") or ()]
+        results = (result for step in whole["steps"] for result in (step.get("observation") or {}).get("results") or ())
+        for ref in (ref for result in results for ref in result.get("subagent_trajectory_ref") or ()):
+            path = ref.get("trajectory_path")
+            known = {child.get("trajectory_id") for child in children} - {None}
+            if ref.get("trajectory_id") in known:
+                continue
+            if not path:
+                self._gap(ref.get("trajectory_id") or ref.get("session_id"), "a subagent's steps were not recorded")
+            elif path in known:
+                ref["trajectory_id"] = path
+            elif linked := self._follow(path, name, "a subagent's trajectory"):
+                ref["trajectory_id"] = path
+                children.append(self._complete(*linked) | {"trajectory_id": path})
+        if children:
+            whole["subagent_trajectories"] = children
+
+    def _follow(self, path: str | None, beside: str, what: str) -> tuple[dict[str, Any], str] | None:
+        if not path:
+            return None
+        relative = path.removeprefix("/logs/agent/")
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(beside) if relative == path else "", relative))
+        try:
+            if name in self._seen or len(self._seen) > _MAX_LINKED_FILES:
+                raise Unreadable("is linked to twice, or is one link too many")
+            self._seen.add(name)
+            return msgspec.json.decode(self._read(name)[1]), name
+        except Unreadable as error:
+            self._gap(path, f"{what} {error}")
+            return None
+
+    def _note_media(self, trajectory: Trajectory) -> None:
+        for step in trajectory.steps:
+            for content in (step.message, *(result.content for result in step.results)):
+                if isinstance(content, list) and any(part.type != "text" for part in content):
+                    self._gap("media", "images and audio in a trajectory are not shown")
+        for child in trajectory.subagent_trajectories or ():
+            self._note_media(child)
+
+    def _gap(self, name: str | None, reason: str) -> None:
+        self._gaps[f"{PLACES['trajectory']}#{(name or 'subagent')[:200]}"] = reason
+
+
+def append_part(whole: dict[str, Any], part: dict[str, Any]) -> None:
+    first = len(whole["steps"]) + 1
+    whole["steps"] += [step | {"step_id": number} for number, step in enumerate(part["steps"], first)]
+    whole["continued_trajectory_ref"] = part.get("continued_trajectory_ref")
+    if children := part.get("subagent_trajectories"):
+        whole["subagent_trajectories"] = (whole.get("subagent_trajectories") or []) + children
