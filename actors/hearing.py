@@ -1,0 +1,149 @@
+"""One judgment in one fresh sandbox: evidence in, model calls relayed, verdict out. Nothing that the
+sandbox sends is trusted."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import anyio
+import msgspec
+
+from ..formats.frames import (
+    FROM_GUEST,
+    MAX_GUEST_FRAME_BYTES,
+    BadFrame,
+    File,
+    Files,
+    FrameReader,
+    Job,
+    ModelCall,
+    ModelReply,
+    Verdict,
+    encode_frame,
+)
+from ..formats.judge import Judge
+from ..formats.places import RUBRIC, is_under
+from ..formats.providers import split_model
+from ..formats.secrets import Redactor
+from ..formats.verdicts import Failed, Scored
+from ..gateway.prices import context_window
+from ..gateway.session import Held, Session
+from ..sandbox.evidence import Evidence
+from ..sandbox.interface import SandboxError, Sandboxes, Stream
+from ..store.journal import Inbox, Journal, Outbox, post
+from ..store.records import Caller
+
+_FILES_FRAME_BYTES = 1 << 20
+
+
+class Court:
+    """What all of one judge's hearings share."""
+
+    def __init__(self, judge: Judge, sandboxes: Sandboxes, gateway: Outbox[Session], redactor: Redactor) -> None:
+        self._judge = judge
+        self._sandboxes = sandboxes
+        self._gateway = gateway
+        self._rubric = msgspec.Raw(msgspec.msgpack.encode(judge.rubric))
+        named = judge.named_paths
+        self._rubric_files = [
+            File([path], redactor.data(data), executable=data.startswith(b"#!"))
+            for path, data in ((f"{RUBRIC}/{name}", data) for name, data in judge.files.items())
+            if judge.rubric.runs_code or any(is_under(path, wanted) for wanted in named)
+        ]
+
+    @cached_property
+    def _windows(self) -> dict[str, int]:
+        return {model: size for model in self._judge.models if (size := context_window(*split_model(model)))}
+
+    async def hear(self, evidence: Evidence, caller: Caller, journal: Journal) -> Verdict:
+        """Every way of going wrong is a `Failed` verdict. By the time this returns, the sandbox is killed
+        and all its calls are in the journal."""
+        settings = self._judge.settings
+        calls, calls_inbox = anyio.create_memory_object_stream[ModelCall](1)
+        answers_outbox, answers = anyio.create_memory_object_stream[ModelReply | Held](1)
+        folders = evidence.folders | ({RUBRIC} if self._rubric_files else set())
+        with calls, answers:
+            session = Session(caller, self._judge.routes, settings.max_calls, calls_inbox, answers_outbox, journal)
+            await post(self._gateway, session)
+            try:
+                async with self._sandboxes.start(settings.memory_mb, folders) as stream:
+                    verdict = await self._converse(stream, evidence, calls, answers)
+            except SandboxError as error:
+                verdict = Verdict(Failed("sandbox", str(error)))
+            calls.close()
+            async for _ in answers:
+                pass
+        return verdict
+
+    async def _converse(
+        self, stream: Stream, evidence: Evidence, calls: Outbox[ModelCall], answers: Inbox[ModelReply | Held]
+    ) -> Verdict:
+        seconds = self._judge.settings.timeout_sec
+        verdict = Verdict(Failed("timeout", f"no verdict in {seconds:g} s; timeout_sec in judge.toml sets that"))
+        frames = self._opening(evidence)
+        async with anyio.create_task_group() as relay:
+            clock = relay.cancel_scope
+            clock.deadline = anyio.current_time() + seconds
+            relay.start_soon(_speak, stream, frames, answers, clock)
+            verdict = await _listen(stream, calls)
+            clock.cancel()
+        return verdict
+
+    def _opening(self, evidence: Evidence) -> Iterator[bytearray]:
+        """In pieces, so that a large workspace is never encoded whole."""
+        batch: list[File] = []
+        size = 0
+        for file in (*self._rubric_files, *evidence.files):
+            if size > _FILES_FRAME_BYTES:
+                yield encode_frame(Files(batch))
+                batch, size = [], 0
+            batch.append(file)
+            size += len(file.data) + 100
+        yield encode_frame(Files(batch)) + encode_frame(Job(self._rubric, evidence.brief, self._windows))
+
+
+async def _speak(
+    stream: Stream, opening: Iterator[bytearray], answers: Inbox[ModelReply | Held], clock: anyio.CancelScope
+) -> None:
+    for frame in opening:
+        await stream.send(frame)
+    time_left = 0.0
+    async for answer in answers:
+        if isinstance(answer, Held) and answer.waiting:
+            if clock.deadline < math.inf:
+                time_left, clock.deadline = clock.deadline - anyio.current_time(), math.inf
+        elif isinstance(answer, Held):
+            clock.deadline = min(clock.deadline, anyio.current_time() + time_left)
+        else:
+            # A sandbox that stops reading must not stop the clock with it.
+            with anyio.move_on_after(time_left if clock.deadline == math.inf else None) as stalled:
+                await stream.send(encode_frame(answer))
+            if stalled.cancelled_caught:
+                clock.cancel()
+
+
+async def _listen(stream: Stream, calls: Outbox[ModelCall]) -> Verdict:
+    frames = FrameReader(FROM_GUEST, MAX_GUEST_FRAME_BYTES)
+    try:
+        while data := await stream.receive():
+            frames.feed(data)
+            while (message := frames.next()) is not None:
+                if isinstance(message, Verdict):
+                    return _checked(message)
+                await post(calls, message)
+    except BadFrame as error:
+        return Verdict(Failed("crash", f"the sandbox broke the protocol: {error}"))
+    except anyio.BrokenResourceError:
+        return Verdict(Failed("quota", "the sandbox kept making calls that the gateway refused"))
+    return Verdict(Failed("sandbox", "the sandbox ended without a verdict: killed, or over its memory_mb"))
+
+
+def _checked(verdict: Verdict) -> Verdict:
+    numbers = [number for one in verdict.criteria for number in (one.value, one.weight) if number is not None]
+    if isinstance(verdict.outcome, Scored):
+        numbers += verdict.outcome.rewards.values()
+        if not verdict.outcome.rewards or any(one.value is None for one in verdict.criteria):
+            return Verdict(Failed("bad_verdict", "the sandbox gave a score that not every criterion supports"))
+    if not all(map(math.isfinite, numbers)):
+        return Verdict(Failed("bad_verdict", "the sandbox gave a score that is not a finite number"))
+    return verdict

@@ -1,0 +1,83 @@
+"""The log writer: the one actor that appends to a run's log, syncs it in groups and feeds the index."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import anyio
+
+from ..store.index import Index
+from ..store.journal import Entry, Inbox, Outbox, post
+from ..store.log import LogAppender
+from ..store.records import Blob, CallEnded, Record
+from .messages import Progress
+
+# Each sync costs the same however much it covers, so a short wait buys larger groups.
+_GROUP_SECONDS = 0.02
+_INDEX_SECONDS = 0.5
+
+
+class LogWriter:
+    """Owns the appender and the index that it is given."""
+
+    def __init__(self, log: LogAppender, index: Index, progress: Outbox[Progress]) -> None:
+        self._log = log
+        self._index = index
+        self._progress = progress
+        self._unindexed_blobs: set[str] = set()
+        self._unsynced: list[anyio.Event] = []
+        self._ended: list[CallEnded] = []
+        self._dirty = anyio.Event()
+        self._closed = False
+        log.drop_tail(index.catch_up())
+
+    async def run(self, inbox: Inbox[Entry]) -> None:
+        """Returns once the inbox has closed and all that it held is on disk."""
+        with inbox, self._progress, closing(self._log), self._index:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._sync_in_groups)
+                async for first in inbox:
+                    waiting = inbox.statistics().current_buffer_used
+                    self._write([first, *(inbox.receive_nowait() for _ in range(waiting))])
+                self._closed = True
+                self._dirty.set()
+
+    def _write(self, entries: list[Entry]) -> None:
+        self._log.append(self._new_records(entries))
+        for entry in entries:
+            if entry.written:
+                entry.written.set()
+            if entry.synced:
+                self._unsynced.append(entry.synced)
+        self._dirty.set()
+
+    def _new_records(self, entries: list[Entry]) -> Iterator[Record]:
+        for record in (record for entry in entries for record in entry.records):
+            if isinstance(record, Blob):
+                if record.sha256 in self._unindexed_blobs or self._index.has_blob(record.sha256):
+                    continue
+                self._unindexed_blobs.add(record.sha256)
+            elif isinstance(record, CallEnded) and record.counts:
+                self._ended.append(record)
+            yield record
+
+    async def _sync_in_groups(self) -> None:
+        """Writing goes on meanwhile, so a call never waits for the disk."""
+        last = False
+        indexed_at = anyio.current_time()
+        while not last:
+            await self._dirty.wait()
+            if not self._closed:
+                await anyio.sleep(_GROUP_SECONDS)
+            last, self._dirty = self._closed, anyio.Event()
+            waiting, self._unsynced = self._unsynced, []
+            size, blobs = self._index.log.size(), set(self._unindexed_blobs)
+            await anyio.to_thread.run_sync(self._log.sync)
+            for synced in waiting:
+                synced.set()
+            if last or anyio.current_time() > indexed_at + _INDEX_SECONDS:
+                self._index.catch_up(size)
+                self._unindexed_blobs -= blobs
+                indexed_at = anyio.current_time()
+            costs, self._ended = [call.cost for call in self._ended], []
+            spent = Progress(calls=len(costs), cost=sum(filter(None, costs)), unpriced=costs.count(None))
+            await post(self._progress, spent)

@@ -1,0 +1,48 @@
+"""What the actors of a run say to each other."""
+
+from typing import NamedTuple
+
+from ..formats.places import Read
+from ..sandbox.documents import Document
+from ..sandbox.evidence import Survey
+from ..store.journal import Journal
+from ..store.records import JudgmentStatus, Trial
+from ..store.run import JudgmentRow
+
+
+class Assignment(NamedTuple):
+    """Scheduler to supervisor: judge this trial, unless an earlier judgment still holds."""
+
+    run: str
+    trial: Trial
+    survey: Survey
+    kept: dict[Read, Document]
+    reusable: list[JudgmentRow]
+    """Earlier judgments by this version of the judge that need no second try, oldest first."""
+    journal: Journal
+
+
+class Finished(NamedTuple):
+    """Supervisor to scheduler. The judgment is on disk."""
+
+    assignment: Assignment
+    status: JudgmentStatus | None
+    """None where an earlier judgment stands."""
+
+
+class Progress(NamedTuple):
+    """Sent as differences, shown as sums. A run without judges counts its trials."""
+
+    total: int = 0
+    standing: int = 0
+    """Nothing was left to do."""
+    scored: int = 0
+    failed: int = 0
+    skipped: int = 0
+    calls: int = 0
+    cost: float = 0.0
+    unpriced: int = 0
+
+    @property
+    def done(self) -> int:
+        return self.standing + self.scored + self.failed + self.skipped

@@ -1,0 +1,179 @@
+"""Reads a Harbor trial's folder into its record: who did what, the reward, and whether that reward holds."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from ..formats import harbor
+from ..formats.details import parse_details
+from ..formats.harbor import AgentConfig, Phase, TaskConfig, TrialConfig, TrialResult
+from ..formats.jsonfile import Unreadable
+from ..formats.trial_folder import Absent, TrialFolder, printable
+from ..formats.verdicts import CriterionResult
+from ..store.records import Trial, TrialStatus
+
+NO_DATASET = "adhoc"
+
+N = TypeVar("N", int, float)
+
+
+class _State(NamedTuple):
+    status: TrialStatus
+    cause: str | None = None
+    detail: str | None = None
+
+
+class _NoReward(NamedTuple):
+    cause: str
+    detail: str
+
+
+def read_trial(folder: TrialFolder, stamp: str, graded_files: list[str]) -> Trial:
+    try:
+        if printable(folder.path) != folder.path:
+            raise Unreadable("is in a folder whose name is not UTF-8")
+        result = folder.read_json("result.json", TrialResult)
+    except Unreadable as error:
+        cause = "unfinished" if isinstance(error, Absent) else "unreadable_result"
+        return broken_trial(folder, stamp, cause, f"result.json {error}")
+    config = result.config or TrialConfig()
+    agent = config.agent or AgentConfig()
+    info = result.agent_info or harbor.AgentInfo()
+    model = info.model_info or harbor.ModelInfo()
+    steps = tuple(step.step_name for step in result.step_results or ())
+    phases: list[Phase] = [result, *(result.step_results or ())]
+    usages = [result.agent_result] if result.agent_result else [phase.agent_result for phase in phases]
+    rewards = _rewards(folder, result)
+    criteria, problems = _details(folder, graded_files)
+    state = _state(result, phases, rewards, criteria)
+    name = result.trial_name or os.path.basename(folder.path)
+    last_words = (result.exception_info, phases[-1].exception_info)
+    return Trial(
+        # Tools that make trials from a template often leave the UUID as it was.
+        id=_hash(result.id, name, result.task_name),
+        folder=folder.path,
+        stamp=stamp,
+        name=name,
+        task=result.task_name,
+        checksum=result.task_checksum,
+        dataset=result.source or NO_DATASET,
+        agent=info.name or agent.name or agent.import_path,
+        model="/".join(filter(None, (model.provider, model.name))) if model.name else None,
+        setup=_setup(agent),
+        status=state.status,
+        cause=state.cause,
+        detail=state.detail,
+        rewards={} if isinstance(rewards, _NoReward) else rewards,
+        dataset_criteria=criteria,
+        problems=problems,
+        steps=steps,
+        interrupted=any(error and error.exception_type == "AgentTimeoutError" for error in last_words),
+        agent_cost=_total(usage.cost_usd for usage in usages if usage),
+        agent_input_tokens=_total(usage.n_input_tokens for usage in usages if usage),
+        agent_output_tokens=_total(usage.n_output_tokens for usage in usages if usage),
+        agent_seconds=_total(phase.agent_execution.seconds for phase in phases if phase.agent_execution),
+    )
+
+
+def broken_trial(folder: TrialFolder, stamp: str, cause: str, detail: str) -> Trial:
+    """Harbor writes config.json first, so that usually says which cell has lost a trial."""
+    try:
+        config = folder.read_json("config.json", TrialConfig)
+    except Unreadable:
+        config = TrialConfig()
+    task = config.task or TaskConfig()
+    path = printable(folder.path)
+    name = os.path.basename(path)
+    return Trial(
+        id=_hash(*path.split("/")[-2:]),
+        folder=path,
+        stamp=stamp,
+        name=name,
+        task=task.name or os.path.basename(task.path or "") or name.rpartition("__")[0] or name,
+        dataset=(task.source or NO_DATASET) if config.task else "",
+        setup=_setup(config.agent) if config.agent else "",
+        status="errored",
+        cause=cause,
+        detail=detail,
+    )
+
+
+def _rewards(folder: TrialFolder, result: TrialResult) -> dict[str, float] | _NoReward:
+    source = "result.json"
+    try:
+        if result.step_results:
+            return harbor.check_rewards((result.verifier_result and result.verifier_result.rewards) or {})
+        try:
+            return harbor.parse_reward_json(folder.read(source := "verifier/reward.json"))
+        except Absent:
+            return harbor.parse_reward_text(folder.read(source := "verifier/reward.txt"))
+    except Absent:
+        return _NoReward("no_reward", "the verifier left no reward.json or reward.txt")
+    except Unreadable as error:
+        return _NoReward("unreadable_reward", f"{source} {error}")
+
+
+def _details(folder: TrialFolder, graded_files: list[str]) -> tuple[list[CriterionResult], list[str]]:
+    criteria: list[CriterionResult] = []
+    problems: list[str] = []
+    files = [name for name in graded_files if name.endswith("/reward-details.json")]
+    seen = set()
+    for name in files:
+        step, _, rest = name.removeprefix("steps/").partition("verifier/")
+        # A subfolder names a criterion only where that is needed to tell two files apart.
+        alone = sum(other.startswith(name.removesuffix(rest)) for other in files) == 1
+        try:
+            raw = folder.read(name)
+        except Unreadable as error:
+            problems.append(f"{name} {error}")
+            continue
+        if (step, raw) not in seen:
+            seen.add((step, raw))
+            found, unread = parse_details(raw, step + ("" if alone else rest.removesuffix("reward-details.json")))
+            criteria += found
+            problems += (f"{name} {problem}" for problem in unread)
+    return criteria, problems
+
+
+def _state(
+    result: TrialResult, phases: list[Phase], rewards: dict[str, float] | _NoReward, criteria: list[CriterionResult]
+) -> _State:
+    errors = [phase.exception_info for phase in phases if phase.exception_info]
+    for error in errors:
+        if error.exception_type in harbor.VERIFIER_EXCEPTIONS:
+            return _State("evaluation_failure", "verifier_error", _describe(error))
+    for criterion in criteria:
+        if criterion.error:
+            return _State("evaluation_failure", "judge_error", f"{criterion.name}: {criterion.error[:500]}")
+    # Harbor disowns the reward of a trial that its infrastructure broke, such as by a rate limit.
+    if errors and (isinstance(rewards, _NoReward) or result.reward_valid is False):
+        return _State("errored", errors[0].exception_type, _describe(errors[0]))
+    if isinstance(rewards, _NoReward):
+        return _State("evaluation_failure", *rewards)
+    for step in result.step_results or ():
+        if not (step.verifier_result and step.verifier_result.rewards):
+            why = f": {_describe(step.exception_info)}" if step.exception_info else ""
+            return _State("evaluation_failure", "step_not_graded", f"step {step.step_name!r} has no reward{why}")
+    return _State("scored")
+
+
+def _describe(error: harbor.ExceptionInfo) -> str:
+    return f"{error.exception_type}: {error.exception_message[:500]}"
+
+
+def _setup(agent: AgentConfig) -> str:
+    # Variables often carry keys and addresses that differ between trials of one set-up, so only names count.
+    settings = (agent.kwargs or {}, agent.skills or [], agent.mcp_servers or [], sorted(agent.env or ()))
+    return _hash(agent.import_path or agent.name, agent.model_name, *settings)
+
+
+def _hash(*parts: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:20]
+
+
+def _total(values: Iterable[N | None]) -> N | None:
+    known = [value for value in values if value is not None and abs(value) < 1e15]
+    return sum(known) if known else None

@@ -1,0 +1,1 @@
+"""HEMRA's jobs as typed functions; the one place that wires the actors up."""

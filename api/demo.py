@@ -1,0 +1,72 @@
+"""Two small sample runs through the real pipeline, with a scripted stand-in for the model."""
+
+import random
+from collections.abc import Iterator
+
+from ..sandbox.choice import Choice
+from ..store.folder import Store
+from .runs import SILENT, Observer, RunOptions, RunResult, run
+from .sample_trials import SampleAttempt, write_sample_trial
+from .stand_in import stand_in_provider
+
+JUDGE = "demo"
+# Each sample agent's chance of being right, and of showing its working.
+RUNS = {"demo-hasty": (0.5, 0.3), "demo-careful": (0.9, 0.9)}
+
+_TASKS = 20
+_ATTEMPTS = 2
+
+_SETTINGS = """\
+description = "Is the total right, and is the working shown?"
+reads = ["instruction", "output"]
+
+[model]
+provider = "openai"
+base_url = "{url}"
+"""
+
+_RUBRIC = """\
+[judge]
+judge = "openai/scripted-stand-in"
+
+[[criterion]]
+name = "correct"
+description = "Is the total correct?"
+weight = 2.0
+
+[[criterion]]
+name = "working"
+description = "How much of the working is shown?"
+type = "rubric"
+levels = ["None of it", "One of the two steps", "Both steps"]
+"""
+
+
+def run_demo(store: Store, sandbox: Choice = "auto", observer: Observer = SILENT) -> RunResult:
+    folder = store.root / "demo"
+    jobs = [folder / "jobs" / name for name in RUNS]
+    for job in jobs:
+        for attempt in _attempts(job.name):
+            write_sample_trial(job, attempt)
+    judge = folder / "judges" / JUDGE
+    judge.mkdir(parents=True, exist_ok=True)
+    with stand_in_provider() as url:
+        (judge / "judge.toml").write_text(_SETTINGS.format(url=url))
+        (judge / "rubric.toml").write_text(_RUBRIC)
+        options = RunOptions(sandbox)
+        return run(store, jobs, judges=[JUDGE], judges_folder=judge.parent, options=options, observer=observer)
+
+
+def _attempts(name: str) -> Iterator[SampleAttempt]:
+    accuracy, diligence = RUNS[name]
+    tasks, agent = random.Random("tasks"), random.Random(name)
+    for task in range(1, _TASKS + 1):
+        count, price, delivery = tasks.randint(12, 49), tasks.randint(6, 39), tasks.randint(5, 25)
+        instruction = f"An order has {count} crates at ${price} each, plus ${delivery} delivery. What is the total?"
+        for number in range(1, _ATTEMPTS + 1):
+            slip = 0 if agent.random() < accuracy else agent.choice((-10, 10, price))
+            goods = count * price + slip
+            steps = (f"{count} x {price} = {goods}.", f"{goods} + {delivery} = {goods + delivery}.")
+            shown = [step for step in steps if agent.random() < diligence]
+            answer = " ".join([*shown, f"The total is ${goods + delivery}."])
+            yield SampleAttempt(f"order-{task:02}", instruction, answer, float(slip == 0), number)

@@ -1,0 +1,59 @@
+"""The demo's provider: a real server on loopback that works the demo's sums out. It is not a model."""
+
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+
+def _verdict(evidence: str) -> dict[str, Any]:
+    order = re.search(r"(\d+) crates at \$(\d+) each, plus \$(\d+)", evidence)
+    claimed = re.search(r"The total is \$(\d+)", evidence)
+    if not order or not claimed:
+        return {}
+    count, price, delivery = map(int, order.groups())
+    total = count * price + delivery
+    steps = len(re.findall(r"\d+ [x+] \d+ = \d+", evidence))
+    return {
+        "correct": {
+            "reasoning": f"The total is ${total}; the agent says ${claimed[1]}.",
+            "score": "yes" if int(claimed[1]) == total else "no",
+        },
+        "working": {"reasoning": f"The answer shows {steps} of the two steps.", "score": steps},
+    }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self) -> None:
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        message = {"content": json.dumps(_verdict(request["messages"][-1]["content"][0]["text"]))}
+        body = json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
+        self.send_response(200)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+@contextmanager
+def stand_in_provider() -> Iterator[str]:
+    """Yields its base URL."""
+    with _Server(("127.0.0.1", 0), _Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+            thread.join()

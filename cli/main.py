@@ -1,0 +1,60 @@
+"""The `hemra` program. A command's module is imported only when that command runs."""
+
+import os
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from ..formats.errors import HemraError, InputError
+from ..report.text import terminal_text
+from .options import BAD_INPUT, DONE, FAILURES, INTERRUPTED
+
+_COMMANDS = {
+    "demo": ("demo:demo", "Judge two sample runs and compare them. It needs no key."),
+    "judge": ("judge:app", "Write, look at and try out the judges in ./judges."),
+    "run": ("run:run", "Read Harbor trials and judge them."),
+    "compare": ("compare:compare", "Say which of two or more cells is better, and how surely."),
+    "report": ("report:report", "Write runs as one self-contained HTML file."),
+    "dashboard": ("dashboard:dashboard", "Browse runs, comparisons and verdicts."),
+    "runs": ("results:runs", "List the stored runs and their cells."),
+    "show": ("results:show", "Show a run's summary, or one trial."),
+    "export": ("results:export", "Print a run with one line for each trial."),
+    "calls": ("calls:calls", "Print the call log."),
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("hemra")
+
+
+def main() -> None:
+    app = App(
+        name="hemra",
+        help="Judge AI-agent trials in no-network sandboxes, and compare set-ups with honest error bars.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"{__package__}.{target}", name=name, help=summary, sort_key=order)
+    sys.exit(_run(app))
+
+
+def _run(app: App) -> int:
+    try:
+        code = app(exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        return BAD_INPUT
+    except HemraError as error:
+        print(terminal_text(f"hemra: {error}"), file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILURES
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    return code or DONE

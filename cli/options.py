@@ -1,0 +1,17 @@
+"""The options and exit codes that commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+DONE, FAILURES, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+DEFAULT_STORE = Path(".hemra")
+
+StoreOption = Annotated[Path, Parameter(env_var="HEMRA_STORE", help="The folder that holds the runs.")]
+JsonOption = Annotated[bool, Parameter(help="Print the result as JSON.")]
+SandboxOption = Annotated[
+    Literal["auto", "local", "docker"],
+    Parameter(help="Where judges run. auto: local where it can start, and docker for judges that run code."),
+]

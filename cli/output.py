@@ -1,0 +1,65 @@
+"""Results go to stdout, all else to stderr, and nobody's text is ever read as markup or an escape."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+from rich.cells import cell_len
+
+from ..report.text import terminal_text
+from .options import DEFAULT_STORE
+
+
+def say(text: str = "") -> None:
+    print(terminal_text(text))
+
+
+def note(text: str) -> None:
+    print(terminal_text(text), file=sys.stderr, flush=True)
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    # ASCII only, so that a terminal finds nothing in it to obey.
+    return json.dumps(msgspec.to_builtins(value), indent=indent)
+
+
+def print_json(value: object) -> None:
+    print(as_json(value, 2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    """Never wraps or shortens a cell: names are there to be copied."""
+    lines = [[" ".join(terminal_text(cell).split("\n")) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        if text.strip():
+            print(indent + (bold(text.rstrip()) if number == 0 else text.rstrip()))
+
+
+def bold(text: str) -> str:
+    text = terminal_text(text)
+    return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def money(cost: float | None, unpriced: int = 0) -> str:
+    if cost is None or (unpriced and not cost):
+        return "cost unknown"
+    dollars = f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
+    return f"{dollars} plus {count(unpriced, 'call')} of unknown cost" if unpriced else dollars
+
+
+def command(store: Path, *words: str) -> str:
+    """A command to copy, whatever its names hold."""
+    return shlex.join(["hemra", *words, *([] if store == DEFAULT_STORE else ["--store", str(store)])])

@@ -1,0 +1,83 @@
+"""`hemra runs`, `show` and `export`."""
+
+import sys
+from typing import Literal
+
+import msgspec
+
+from ..api import results
+from ..report.export import export_trials, write_csv
+from ..store.folder import Store
+from .options import DEFAULT_STORE, JsonOption, StoreOption
+from .output import as_json, note, print_json, say
+from .summaries import print_cells, print_summaries
+from .trial_view import print_calls, print_trial
+
+
+def runs(*, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """List the stored runs and their cells."""
+    summaries = [results.summary(Store(store), name) for name in Store(store).names()]
+    if json:
+        print_json(summaries)
+    elif summaries:
+        print_cells(summaries)
+    else:
+        note(f"There is no run in {store}. Start one with `hemra run JOB_DIR`, or try `hemra demo`.")
+
+
+def show(
+    run: str,
+    trial: str | None = None,
+    /,
+    *,
+    bodies: bool = False,
+    json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Show a run's summary, or one trial's verdicts, evidence list and calls.
+
+    Parameters
+    ----------
+    run
+        The run's name.
+    trial
+        A trial's name, or the start of it.
+    bodies
+        With a trial: also print each call's exact request and reply.
+    """
+    if trial is None:
+        summary = results.summary(Store(store), run)
+        print_json(summary) if json else print_summaries([summary])
+        return
+    detail = results.trial_detail(Store(store), run, trial, bodies=bodies)
+    if json:
+        print_json(msgspec.structs.asdict(detail.trial) | {"calls": detail.calls})
+        return
+    print_trial(detail.trial)
+    if detail.calls:
+        say()
+        print_calls(detail.calls)
+
+
+def export(
+    run: str,
+    /,
+    *,
+    format: Literal["jsonl", "csv"] = "jsonl",
+    json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Print a run with one line for each trial.
+
+    Parameters
+    ----------
+    run
+        The run's name.
+    format
+        jsonl has everything; csv has a column for each score and its reasoning.
+    """
+    with Store(store).open(run) as stored:
+        if format == "csv" and not json:
+            write_csv(run, stored, sys.stdout)
+        else:
+            sys.stdout.writelines(f"{as_json(trial)}\n" for trial in export_trials(run, stored))

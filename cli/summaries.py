@@ -1,0 +1,69 @@
+"""Prints runs and their cells."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..report.summary import CellSummary, JudgeSummary, RunSummary, Trouble
+from .output import bold, command, count, money, number, print_table, say
+
+
+def print_cells(runs: Sequence[RunSummary]) -> None:
+    cells = [cell for run in runs for cell in run.cells]
+    judges = sorted({name for cell in cells for name in cell.judges})
+    header = ["Cell", "Tasks", "Trials", "Task reward", *(f"HEMRA judge {name}" for name in judges)]
+    rows = (
+        [cell.cell, str(cell.tasks), str(cell.trials), _reward(cell), *(_judged(cell.judges.get(j)) for j in judges)]
+        for cell in cells
+    )
+    print_table(header, rows)
+
+
+def print_summaries(runs: Sequence[RunSummary]) -> None:
+    print_cells(runs)
+    for cell in (cell for run in runs for cell in run.cells):
+        lines = _dimension_lines("task rewards", cell.reward_dimensions)
+        lines += (_trouble_line("trial", trouble) for trouble in cell.troubles)
+        for name, judge in cell.judges.items():
+            lines += _dimension_lines(f"judge {name}", judge.dimensions)
+            lines += (_trouble_line(f"{name} judgment", trouble) for trouble in judge.troubles)
+        if lines:
+            print(f"\n{bold(cell.cell)}")
+            say("\n".join(f"  {line}" for line in lines))
+    if calls := sum(run.calls for run in runs):
+        cost = money(sum(run.cost or 0 for run in runs), sum(run.unpriced_calls for run in runs))
+        say(f"\nIn all: {count(calls, 'model call')}, {cost}.")
+
+
+def next_command(store: Path, runs: Sequence[RunSummary], judges: Sequence[str]) -> str:
+    """Compare two cells of one dataset if there are any, or else look at a trial."""
+    first: dict[str, CellSummary] = {}
+    for cell in (cell for run in runs for cell in run.cells if cell.scored or cell.evaluation_failures):
+        other = first.setdefault(cell.dataset, cell)
+        if other is not cell:
+            shared = [name for name in judges if name in cell.judges and name in other.judges]
+            return command(store, "compare", other.cell, cell.cell, *(["--judge", shared[0]] if shared else []))
+    cell = runs[0].cells[0]
+    troubles = [*(trouble for judge in cell.judges.values() for trouble in judge.troubles), *cell.troubles]
+    return command(store, "show", runs[0].run, troubles[0].example_trial if troubles else cell.first_trial)
+
+
+def _reward(cell: CellSummary) -> str:
+    return f"{number(cell.mean_reward)} ({cell.scored} of {cell.trials})"
+
+
+def _judged(judge: JudgeSummary | None) -> str:
+    if judge is None:
+        return ""
+    pending = f", {judge.pending} to do" if judge.pending else ""
+    return f"{number(judge.mean)} ({judge.scored} of {judge.total}{pending})"
+
+
+def _dimension_lines(whose: str, means: dict[str, float]) -> list[str]:
+    listed = ", ".join(f"{name} {number(mean)}" for name, mean in means.items())
+    return [f"{whose}, with no overall score: {listed}"] if means else []
+
+
+def _trouble_line(noun: str, trouble: Trouble) -> str:
+    status = {"evaluation_failure": "with an evaluation failure"}.get(trouble.status, trouble.status)
+    example = " ".join(trouble.example.split())
+    return f"{count(trouble.count, noun)} {status} ({trouble.cause}); {trouble.example_trial}: {example}"

@@ -1,0 +1,1 @@
+"""What stored runs say: summaries, exports, pairing and statistics."""

@@ -1,0 +1,162 @@
+"""A run as one row for each trial, and its calls as one row each."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+from msgspec import Struct
+
+from ..formats.usage import Usage
+from ..formats.verdicts import CriterionResult, EvidenceItem, Scored
+from ..store.records import JudgeApplied
+from ..store.run import Call, JudgmentRow, StoredRun, TrialRow
+from .cells import Cell, cells_of
+from .text import spreadsheet_cell
+
+
+class JudgmentExport(Struct):
+    status: str
+    cause: str | None
+    detail: str | None
+    score: float | None
+    rewards: dict[str, float]
+    calls: int
+    cost: float | None
+    fingerprint: str
+    sandbox: str | None
+    criteria: list[CriterionResult]
+    evidence: list[EvidenceItem]
+
+
+class TrialExport(Struct):
+    run: str
+    cell: str
+    task: str
+    trial: str
+    status: str
+    cause: str | None
+    detail: str | None
+    rewards: dict[str, float] | None
+    dataset_criteria: list[CriterionResult]
+    problems: list[str]
+    judges: dict[str, JudgmentExport]
+    id: str
+    folder: str
+
+
+class CallExport(Struct):
+    run: str
+    at: str
+    caller: str
+    trial: str | None
+    provider: str
+    model: str | None
+    path: str
+    outcome: str
+    status: int | None
+    detail: str | None
+    seconds: float | None
+    usage: Usage | None
+    cost: float | None
+    request: str | None = None
+    reply: str | None = None
+
+
+def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
+    judges = list(run.judges().values())
+    for cell in cells_of(name, run):
+        yield from (export_trial(run, cell, row, judges) for row in cell.trials)
+
+
+def export_trial(run: StoredRun, cell: Cell, row: TrialRow, judges: Iterable[JudgeApplied]) -> TrialExport:
+    trial = run.trial(row)
+    standing = {judge.name: run.standing(judge, row.id) for judge in judges if judge.covers(cell.dataset)}
+    return TrialExport(
+        run=cell.run,
+        cell=cell.name,
+        task=row.task,
+        trial=trial.name,
+        status=trial.status,
+        cause=trial.cause,
+        detail=trial.detail,
+        rewards=trial.rewards or None,
+        dataset_criteria=trial.dataset_criteria,
+        problems=trial.problems,
+        judges={name: _judgment(run, found[1]) for name, found in standing.items() if found},
+        id=trial.id,
+        folder=trial.folder,
+    )
+
+
+def _judgment(run: StoredRun, row: JudgmentRow) -> JudgmentExport:
+    judgment, spend = run.judgment(row), run.spend(row.attempt)
+    outcome = judgment.outcome
+    return JudgmentExport(
+        status=judgment.status,
+        cause=judgment.cause,
+        detail=None if isinstance(outcome, Scored) else outcome.detail,
+        score=judgment.score,
+        rewards=outcome.rewards if isinstance(outcome, Scored) else {},
+        calls=spend.calls,
+        cost=spend.known_cost,
+        fingerprint=judgment.fingerprint,
+        sandbox=judgment.sandbox,
+        criteria=judgment.criteria,
+        evidence=judgment.evidence,
+    )
+
+
+def export_call(name: str, run: StoredRun, call: Call, *, bodies: bool = False) -> CallExport:
+    started, ended = call
+    trial = run.row("SELECT name FROM trials WHERE id = ?", started.caller.trial)
+    return CallExport(
+        run=name,
+        at=datetime.fromtimestamp(started.at, UTC).isoformat(timespec="milliseconds"),
+        caller=started.caller.name,
+        trial=trial[0] if trial else started.caller.trial,
+        provider=started.provider,
+        model=started.model,
+        path=started.path,
+        outcome=ended.outcome if ended else "unfinished",
+        status=ended.status if ended else None,
+        detail=ended.detail if ended else None,
+        seconds=round(ended.seconds, 4) if ended else None,
+        usage=ended.usage if ended else None,
+        cost=ended.cost if ended else None,
+        request=run.blob(started.request).decode(errors="replace") if bodies else None,
+        reply=run.blob(ended.reply).decode(errors="replace") if bodies and ended and ended.reply else None,
+    )
+
+
+def write_csv(name: str, run: StoredRun, output: TextIO) -> None:
+    """Goes through the run twice, first for its columns, so that no run is too large to hold."""
+    columns = dict.fromkeys(column for trial in export_trials(name, run) for column in _columns(trial))
+    writer = csv.writer(output)
+    writer.writerow(map(spreadsheet_cell, columns))
+    for row in map(_columns, export_trials(name, run)):
+        writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
+
+
+def _columns(trial: TrialExport) -> dict[str, Any]:
+    row = {field: getattr(trial, field) for field in ("run", "cell", "task", "trial", "status", "cause")}
+    row |= {f"rewards.{name}": value for name, value in (trial.rewards or {}).items()}
+    row |= _criterion_columns("dataset_criteria", trial.dataset_criteria)
+    for name, judgment in trial.judges.items():
+        row |= {f"judges.{name}.{key}": getattr(judgment, key) for key in ("status", "cause", "score", "calls")}
+        if len(judgment.rewards) > 1:
+            row |= {f"judges.{name}.rewards.{key}": value for key, value in judgment.rewards.items()}
+        row |= _criterion_columns(f"judges.{name}.criteria", judgment.criteria)
+    return row
+
+
+def _criterion_columns(prefix: str, criteria: list[CriterionResult]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for criterion in criteria:
+        column = f"{prefix}.{criterion.path}/{criterion.name}"
+        while column in columns:  # rewardkit lets two criteria share a name.
+            column += "'"
+        columns[column] = criterion.value
+        if criterion.models:
+            columns[f"{column}.reasoning"] = criterion.reasoning
+    return columns

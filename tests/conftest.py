@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.engine import engine_runs
+from support.project import Project
+from support.provider import Provider
+from support.trials import SAMPLES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, provider):
+    return Project(tmp_path, provider)
+
+
+@pytest.fixture
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the public sample files are not beside this checkout")
+    return SAMPLES
+
+
+@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
+def sandbox(request):
+    return request.param
+
+
+@pytest.fixture
+def anyio_backend():
+    return "trio"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and not engine_runs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Docker engine runs; tests/run starts one")

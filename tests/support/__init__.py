@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: a scripted provider, trials, a project folder, an engine and peers."""

@@ -1,0 +1,88 @@
+"""Runs a command with a Docker engine: the user's if one runs, or else a private one.
+
+    python -m support.engine COMMAND...
+
+The private engine needs root. It lives in a network namespace of its own, so it leaves the host's network
+alone and has no way out; its base image is made from Debian's packages and wheels that the host fetches.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import docker
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hemra-tests"
+BASE_PYTHON = "3.13"
+
+
+def engine_runs():
+    with suppress(docker.errors.DockerException, OSError):
+        return docker.from_env().ping()
+    return False
+
+
+def download_wheels(folder, *requirements):
+    """For the base image's Python, since its engine cannot fetch them."""
+    options = ["--quiet", "--only-binary=:all:", f"--python-version={BASE_PYTHON}", f"--dest={folder}"]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, *requirements], check=True)
+
+
+@contextmanager
+def docker_engine():
+    """Sets DOCKER_HOST and HEMRA_BASE_IMAGE if it starts an engine."""
+    if engine_runs():
+        yield
+        return
+    if os.geteuid() != 0 or not shutil.which("dockerd"):
+        sys.exit("No Docker engine runs. Start one, or run tests/run as root on Debian or Ubuntu for a private one.")
+    with tempfile.TemporaryDirectory(prefix="hemra-engine-") as folder, open(f"{folder}/log", "w") as log:
+        os.environ["DOCKER_HOST"] = f"unix://{folder}/docker.sock"
+        Path(folder, "daemon.json").write_text("{}")
+        places = [f"--data-root={folder}/data", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
+        # Its own /run keeps it away from any system containerd, and its own mounts go when it does.
+        script = 'mount -t tmpfs tmpfs /run && ip link set lo up && exec dockerd "$@"'
+        options = [*places, f"--config-file={folder}/daemon.json", f"--host={os.environ['DOCKER_HOST']}"]
+        command = ["unshare", "--net", "--mount", "sh", "-c", script, "sh", *options]
+        daemon = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        try:
+            deadline = time.monotonic() + 90
+            while not engine_runs():
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    sys.exit(f"dockerd did not start:\n{Path(log.name).read_text()[-3000:]}")
+                time.sleep(0.2)
+            os.environ["HEMRA_BASE_IMAGE"] = _import_base()
+            yield
+        finally:
+            daemon.terminate()
+            daemon.wait(120)
+
+
+def _import_base():
+    msgspec = f"msgspec=={version('msgspec')}"
+    archive = CACHE / f"base-{msgspec}.tar"
+    if not archive.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            draft = Path(work, "base.tar")
+            packages = "--include=python3,python3-pip"
+            subprocess.run(["mmdebstrap", "--quiet", "--variant=essential", packages, "trixie", draft], check=True)
+            download_wheels(f"{work}/wheels", msgspec)
+            with tarfile.open(draft, "a") as tar:
+                tar.add(f"{work}/wheels", "./wheels")
+            draft.replace(archive)
+    offline = ["ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels PIP_BREAK_SYSTEM_PACKAGES=1"]
+    docker.from_env().api.import_image_from_file(str(archive), repository="hemra-test-base", changes=offline)
+    return "hemra-test-base"
+
+
+if __name__ == "__main__":
+    with docker_engine():
+        sys.exit(subprocess.run(sys.argv[1:]).returncode)

@@ -1,0 +1,37 @@
+"""Other people's programs, each in an environment of its own: oracles for tests, and peers for benchmarks."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from .engine import CACHE
+
+REWARDKIT = "harbor-rewardkit==0.2.3"
+HARBOR = "harbor==0.26.0"
+
+# Without these, the peers reach for the internet as they start.
+OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HARBOR_TELEMETRY": "0"}
+
+
+def peer_environment(*requirements):
+    """The `bin` folder of a cached environment that holds the requirements."""
+    folder = CACHE / f"peer-{hashlib.sha256(' '.join(requirements).encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            uv = [sys.executable, "-m", "uv", "--quiet", "--no-config"]
+            subprocess.run([*uv, "venv", "--clear", "--python", _newer_python(), folder], check=True)
+            subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements], check=True)
+            (folder / "ready").touch()
+    return folder / "bin"
+
+
+def _newer_python():
+    """The peers need 3.12 or 3.13. uv finds or fetches one, but does not look among pyenv's."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    installed = sorted(pyenv.glob("versions/3.1[23].*/bin/python"))
+    return installed[-1] if installed else ">=3.12,<3.14"

@@ -1,0 +1,96 @@
+"""A user's project folder, and the installed `hemra` program run inside it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from .provider import KEY
+from .trials import write, write_trial
+
+HEMRA = str(Path(sys.executable).with_name("hemra"))
+
+CRITERIA = """
+[[criterion]]
+name = "correct"
+description = "Is the answer correct?"
+
+[[criterion]]
+name = "clear"
+description = "How clear is it?"
+type = "likert"
+"""
+
+
+class Project:
+    def __init__(self, folder, provider):
+        self.folder = folder
+        self.provider = provider
+        self.job = folder / "jobs" / "strong"
+        # Every base URL is set, so that no default is ever contacted.
+        inherited = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "HEMRA_BASE_IMAGE")
+        self.env = {name: os.environ[name] for name in inherited if name in os.environ} | {
+            "OPENAI_API_KEY": KEY,
+            "ANTHROPIC_API_KEY": KEY,
+            "OPENAI_BASE_URL": provider.url,
+            "ANTHROPIC_BASE_URL": provider.origin,
+        }
+
+    def trial(self, *args, **kwargs):
+        return write_trial(self.job, *args, **kwargs)
+
+    def judge(
+        self, name="quality", *, reads=("output",), criteria=CRITERIA, model="openai/gpt-5.5", options="", settings=""
+    ):
+        """`options` go under the rubric's [judge], and `settings` at the top of judge.toml."""
+        provider = model.partition("/")[0]
+        folder = self.folder / "judges" / name
+        table = f'[model]\nprovider = "{provider}"\nkey = "{provider.upper()}_API_KEY"\n'
+        write(folder / "judge.toml", f"reads = {json.dumps(list(reads))}\n{settings}\n{table}")
+        if criteria:
+            write(folder / "rubric.toml", f'[judge]\njudge = "{model}"\n{options}\n{criteria}')
+        return folder
+
+    def start(self, *args, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([HEMRA, *map(str, args)], cwd=self.folder, env=self.env, **pipes | options)
+
+    def hemra(self, *args, code=0):
+        process = self.start(*args)
+        try:
+            out, err = process.communicate(timeout=240)
+        finally:
+            process.kill()
+        assert "Traceback" not in err, err
+        assert process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
+        return subprocess.CompletedProcess(args, code, out, err)
+
+    def json(self, *args, code=0):
+        return json.loads(self.hemra(*args, "--json", code=code).stdout)
+
+    def run(self, *args, judge="quality", code=0):
+        return self.hemra("run", self.job, "--judge", judge, *args, code=code)
+
+    def export(self, run="strong"):
+        """Trials by name."""
+        rows = map(json.loads, self.hemra("export", run).stdout.splitlines())
+        return {row["trial"]: row for row in rows}
+
+    def judged(self, *args, judge="quality", code=0):
+        """Run, and return the judgment of the only trial."""
+        self.run(*args, judge=judge, code=code)
+        (row,) = self.export().values()
+        return row["judges"][judge]
+
+    def stored_bytes(self):
+        return b"".join(path.read_bytes() for path in (self.folder / ".hemra").rglob("*") if path.is_file())
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
