@@ -130,7 +130,8 @@ async def _listen(stream: Stream, calls: Outbox[ModelCall]) -> Verdict:
             while (message := frames.next()) is not None:
                 if isinstance(message, Verdict):
                     return _checked(message)
-                await post(calls, message)
+                if isinstance(message, ModelCall):
+                    await post(calls, message)
     except BadFrame as error:
         return Verdict(Failed("crash", f"the sandbox broke the protocol: {error}"))
     except anyio.BrokenResourceError:

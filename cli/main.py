@@ -20,6 +20,8 @@ _COMMANDS = {
     "show": ("results:show", "Show a run's summary, or one trial."),
     "export": ("results:export", "Print a run with one line for each trial."),
     "calls": ("calls:calls", "Print the call log."),
+    "grade": ("grade:grade", "Grade a workspace by a rewardkit rubric, as a task's verifier."),
+    "gateway": ("gateway:app", "Serve the gateway alone, and manage its tokens."),
 }
 
 

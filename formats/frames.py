@@ -47,6 +47,8 @@ class Job(Struct, tag=True):
     brief: Brief
     windows: dict[str, int]
     """Each model's context in tokens, where it is known."""
+    token: str = ""
+    """The placeholder key that tunnelled requests must carry. It is good for this judgment alone."""
 
 
 class ModelCall(Struct, tag=True):
@@ -64,14 +66,22 @@ class ModelReply(Struct, tag=True):
     failure: Failed | None = None
 
 
+class Tunnel(Struct, tag=True):
+    """Bytes of an HTTP connection between a program in the sandbox and the gateway, in either direction. The
+    guest's first frame with a new number opens the connection, and empty data closes it."""
+
+    connection: int
+    data: bytes
+
+
 class Verdict(Struct, tag=True):
     outcome: Scored | Failed
     criteria: list[CriterionResult] = []
     evidence: list[EvidenceItem] = []
 
 
-FromHost = Files | Job | ModelReply
-FromGuest = ModelCall | Verdict
+FromHost = Files | Job | ModelReply | Tunnel
+FromGuest = ModelCall | Tunnel | Verdict
 
 FROM_HOST = msgspec.msgpack.Decoder[FromHost](FromHost)
 FROM_GUEST = msgspec.msgpack.Decoder[FromGuest](FromGuest)
