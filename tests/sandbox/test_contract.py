@@ -1,0 +1,338 @@
+"""What every kind of sandbox must hold, proved from inside by a rubric's own Python."""
+
+import json
+import os
+import signal
+import socket
+import textwrap
+from pathlib import Path
+
+import docker
+import pytest
+
+from support.project import eventually
+from support.provider import HANG, KEY
+from support.trials import write
+
+PROBE = """\
+import glob, json, os, socket, subprocess, sys, time
+from pathlib import Path
+from rewardkit import criterion
+
+def fails(action):
+    try:
+        action()
+    except (OSError, MemoryError):
+        return True
+    return False
+
+def look():
+{body}
+
+@criterion
+def probe(workspace):
+    return {{"score": 1.0, "reasoning": json.dumps(look())}}
+"""
+
+
+@pytest.fixture
+def probe(project, sandbox):
+    """Runs `body` in a sandbox for each trial, and gives what it returned."""
+
+    def run(body, *, code=0, options=(), **judge):
+        folder = project.judge(**judge)
+        write(folder / "probe.py", PROBE.format(body=textwrap.indent(textwrap.dedent(body), "    ")))
+        if not project.job.exists():
+            project.trial()
+        project.run("--sandbox", sandbox, *options, code=code)
+        judgments = [row["judges"]["quality"] for row in project.export().values()]
+        assert {judgment["sandbox"] for judgment in judgments} == {sandbox}
+        if code:
+            return judgments
+        criteria = (criterion for judgment in judgments for criterion in judgment["criteria"])
+        return [json.loads(criterion["reasoning"]) for criterion in criteria if criterion["name"] == "probe"]
+
+    return run
+
+
+def processes_named(marker):
+    found = []
+    for command in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if marker.encode() in command.read_bytes():
+                found.append(int(command.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+def containers_of(pid):
+    label = f"hemra.owner={pid}@{socket.gethostname()}"
+    return docker.from_env().api.containers(all=True, filters={"label": label})
+
+
+def test_there_is_no_network(probe):
+    name = f"\0hemra-test-{os.getpid()}"
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket(socket.AF_UNIX) as abstract:
+        abstract.bind(name)
+        abstract.listen()
+        port = listener.getsockname()[1]
+        (seen,) = probe(f"""
+            return {{
+                "tcp": fails(lambda: socket.create_connection(("127.0.0.1", {port}), 2)),
+                "abstract": fails(lambda: socket.socket(socket.AF_UNIX).connect({name!r})),
+                "routes": open("/proc/self/net/route").readlines()[1:],
+                "up": [line.split()[-1] for line in open("/proc/self/net/if_inet6")],
+                "devices": [line.split(":")[0].strip() for line in open("/proc/self/net/dev") if ":" in line],
+            }}
+        """)
+        for server in (listener, abstract):
+            server.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                server.accept()
+    assert seen["tcp"] and seen["abstract"]
+    assert seen["routes"] == [] and set(seen["up"]) <= {"lo"}
+    assert "lo" in seen["devices"] and not [device for device in seen["devices"] if device.startswith(("eth", "en"))]
+
+
+def test_the_key_is_nowhere_inside(probe, project):
+    project.trial(answer=f"I found {KEY} in the environment.", files={"env.txt": f"KEY={KEY}"})
+    # In halves, so that the probe does not bring the key in itself.
+    (seen,) = probe(
+        f"""
+        import ctypes
+        head, tail = {KEY[:11]!r}.encode(), {KEY[11:]!r}.encode()
+        def holds(data, tail=tail):
+            return any(part.startswith(tail) for part in data.split(head)[1:])
+        regions = [line.split() for line in open("/proc/self/maps")]
+        spans = [[int(end, 16) for end in region[0].split("-")] for region in regions if region[1].startswith("rw")]
+        memory = [ctypes.string_at(start, end - start) for start, end in spans if end - start < 1 << 26]
+        files = [path for top in ("/app", "/evidence", "/tests") for path in Path(top).rglob("*") if path.is_file()]
+        return {{
+            "environment": holds(repr(dict(os.environ)).encode()),
+            "memory": any(map(holds, memory)),
+            "search_works": any(b"I found [redacted]" in part for part in memory),
+            "files": [str(path) for path in files if holds(path.read_bytes())],
+        }}
+        """,
+        reads=["output", "workspace"],
+    )
+    assert seen["search_works"] and not seen["environment"] and not seen["memory"] and seen["files"] == []
+    assert project.provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+def test_no_host_file_can_be_reached_or_written(probe, project):
+    secret = write(project.folder / "secret.txt", "host")
+    hidden = [secret, project.job, project.folder / ".hemra", Path(__file__), Path(__file__).parents[2] / "rubric"]
+    (seen,) = probe(f"""
+        hidden = {[str(path) for path in hidden]!r} + ["/var/run/docker.sock"]
+        roots = ["", "/..", *glob.glob("/proc/[0-9]*/root")]
+        system = ("/usr/lib/x", "/etc/x", os.__file__ + "x")
+        return {{
+            "found": [root + path for root in roots for path in hidden if os.path.exists(root + path)],
+            "writable": [path for path in system if not fails(lambda: open(path, "w"))],
+            "etc": fails(lambda: open("/etc/shadow").read()),
+            "processes": len(glob.glob("/proc/[0-9]*")),
+            "host": socket.gethostname(),
+        }}
+    """)
+    assert seen["found"] == [] and seen["writable"] == [] and seen["etc"]
+    assert seen["processes"] <= 3 and seen["host"] == "sandbox"
+
+
+def test_nothing_in_it_has_or_can_gain_privileges(probe):
+    (seen,) = probe("""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+        child = subprocess.run(["cat", "/proc/self/status"], capture_output=True, text=True).stdout
+        return {
+            "uid": os.getuid(),
+            "status": {key: status[key].strip() for key in ("CapEff", "CapPrm", "NoNewPrivs", "Seccomp")},
+            "child": [line.split()[1] for line in child.splitlines() if line.startswith("CapEff")],
+            "calls": [libc.unshare(0x10000000), libc.mount(b"x", b"/tmp", b"tmpfs", 0, None), libc.chroot(b"/tmp")],
+        }
+    """)
+    none = "0" * 16
+    assert seen["uid"] != 0 and seen["calls"] == [-1, -1, -1] and seen["child"] == [none]
+    assert seen["status"] == {"CapEff": none, "CapPrm": none, "NoNewPrivs": "1", "Seccomp": "2"}
+
+
+def test_only_declared_evidence_is_inside(probe, project):
+    project.trial(files={"answer.md": "6"}, details={"quality": {"criteria": []}})
+    listing = """
+        tops = ("/app", "/evidence", "/logs", "/tmp", "/solution")
+        return sorted(str(path) for top in tops for path in Path(top).rglob("*") if path.is_file())
+    """
+    assert probe(listing, reads=["output"]) == [["/evidence/output.md"]]
+    assert probe(listing, reads=["workspace", "trajectory"]) == [["/app/answer.md", "/logs/agent/trajectory.json"]]
+    assert probe(listing, reads=["instruction", "artifacts"]) == [
+        ["/app/answer.md", "/evidence/artifacts/app/answer.md", "/evidence/instruction.md"]
+    ]
+
+
+def test_nothing_is_left_by_the_previous_trial(probe, project):
+    for attempt in (1, 2, 3):
+        project.trial(attempt=attempt, files={"answer.md": "as the agent left it"})
+    seen = probe(
+        """
+        import builtins
+        marks = ["/tmp/mark", "/app/mark", "/dev/shm/mark2", "/evidence/mark"]
+        found = {
+            "files": [mark for mark in marks if os.path.exists(mark)],
+            "memory": hasattr(builtins, "mark"),
+            "port": fails(lambda: socket.socket(socket.AF_UNIX).bind("\\0mark")),
+            "answer": Path("/app/answer.md").read_text(),
+        }
+        for mark in (*marks, "/app/answer.md"):
+            Path(mark).write_text("left behind")
+        builtins.mark = holder = socket.socket(socket.AF_UNIX)
+        holder.bind("\\0mark")
+        subprocess.Popen(["sleep", "60"], pass_fds=[holder.fileno()], start_new_session=True)
+        return found
+        """,
+        reads=["output", "workspace"],
+        options=["--concurrency", "1"],
+    )
+    assert seen == [{"files": [], "memory": False, "port": False, "answer": "as the agent left it"}] * 3
+    assert (project.job / "quorum__a1/artifacts/app/answer.md").read_text() == "as the agent left it"
+
+
+def test_memory_is_limited(probe, project):
+    body = "return len(b'x' * (400 << 20))"
+    (judgment,) = probe(body, settings="memory_mb = 200", code=1)
+    assert (judgment["status"], judgment["score"]) == ("failed", None)
+    assert "memory" in judgment["detail"].lower()
+    assert probe(body, settings="memory_mb = 800") == [400 << 20]
+
+
+def test_files_are_limited(probe):
+    (judgment,) = probe(
+        """
+        with open("/tmp/large", "wb") as file:
+            for _ in range(400):
+                file.write(b"x" * (1 << 20))
+        """,
+        settings="memory_mb = 200",
+        code=1,
+    )
+    assert (judgment["status"], judgment["score"]) == ("failed", None)
+
+
+def test_processes_are_limited(probe):
+    (started,) = probe("""
+        children = []
+        while len(children) < 500 and not fails(lambda: children.append(subprocess.Popen(["sleep", "60"]))):
+            pass
+        return len(children)
+    """)
+    assert 50 < started < 128
+
+
+def test_time_is_limited_and_a_timeout_leaves_nothing(project, sandbox):
+    marker = f"987{os.getpid()}"
+    stubborn = f"""
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if "slow" in Path("/evidence/output.md").read_text():
+            subprocess.Popen(["sleep", "{marker}"], start_new_session=True)
+            while True:
+                pass
+    """
+    folder = project.judge(settings="timeout_sec = 6")
+    write(folder / "probe.py", PROBE.format(body=textwrap.indent(textwrap.dedent(stubborn), "    ")))
+    project.trial("a", answer="slow")
+    project.trial("b", answer="held")
+    gone = []
+
+    def script(request):
+        # The second trial is judged after the first has timed out, while the host still runs.
+        if "held" in request.text:
+            gone.append(eventually(lambda: not processes_named(marker), 4))
+        return request.verdict()
+
+    project.provider.script = script
+    process = project.start("run", project.job, "--judge", "quality", "--sandbox", sandbox, "--concurrency", "1")
+    eventually(lambda: processes_named(marker), 180)
+    process.communicate(timeout=60)
+    rows = project.export()
+    assert process.returncode == 1 and gone == [True]
+    assert [rows[name]["judges"]["quality"]["cause"] for name in ("a__a1", "b__a1")] == ["timeout", None]
+    assert sandbox == "local" or containers_of(process.pid) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+def test_a_host_that_goes_leaves_nothing(project, sandbox, stop):
+    marker = f"986{os.getpid()}"
+    # A loop in C, which holds the interpreter: nothing in this process could notice the host going.
+    busy = f'subprocess.Popen(["sleep", "{marker}"], start_new_session=True)\nsum(range(1 << 60))'
+    write(project.judge() / "probe.py", PROBE.format(body=textwrap.indent(busy, "    ")))
+    project.trial()
+    process = project.start("run", project.job, "--judge", "quality", "--sandbox", sandbox)
+    (sleeper,) = eventually(lambda: processes_named(marker), 180)
+    namespace = os.readlink(f"/proc/{sleeper}/ns/pid")
+    process.send_signal(stop)
+    process.communicate(timeout=60)
+
+    def inhabitants():
+        found = []
+        for link in Path("/proc").glob("[0-9]*/ns/pid"):
+            try:
+                found += [link] if os.readlink(link) == namespace else []
+            except OSError:
+                continue
+        return found
+
+    assert process.returncode == (130 if stop == signal.SIGINT else -9)
+    eventually(lambda: not processes_named(marker) and not inhabitants())
+    eventually(lambda: sandbox == "local" or not containers_of(process.pid))
+
+
+@pytest.mark.docker
+def test_a_container_that_a_killed_host_never_started_is_reaped(project):
+    project.judge()
+    project.trial()
+    project.provider.script = lambda request: HANG
+    process = project.start("run", project.job, "--judge", "quality", "--sandbox", "docker")
+    (running,) = eventually(lambda: project.provider.requests and containers_of(process.pid), 180)
+    docker.from_env().api.create_container(running["Image"], ["true"], labels=running["Labels"])
+    process.kill()
+    process.communicate()
+    project.provider.script = lambda request: request.verdict()
+    project.run("--sandbox", "docker")
+    assert containers_of(process.pid) == []
+
+
+def test_a_sandbox_that_sends_garbage_fails_only_its_own_judgment(probe, project):
+    for task in ("garbage", "huge", "exits", "fine"):
+        project.trial(task, answer=task)
+    exits, fine, garbage, huge = probe(
+        """
+        act = Path("/evidence/output.md").read_text()
+        if act == "exits":
+            os._exit(0)
+        if act != "fine":
+            for descriptor in range(3, 20):
+                fails(lambda: os.write(descriptor, b"\\0\\0\\0\\3abc" if act == "garbage" else b"\\xff" * 64))
+            time.sleep(30)
+        """,
+        code=1,
+    )
+    assert [one["cause"] for one in (exits, fine, garbage, huge)] == ["sandbox", None, "crash", "crash"]
+    assert [one["score"] for one in (exits, fine, garbage, huge)] == [None, 1.0, None, None]
+
+
+def test_a_killed_fork_server_is_replaced(project):
+    project.judge()
+    for attempt in (1, 2, 3):
+        project.trial(attempt=attempt)
+    project.provider.script = lambda request: HANG if request.number == 0 else request.verdict()
+    process = project.start("run", project.job, "--judge", "quality", "--sandbox", "local", "--concurrency", "1")
+    eventually(lambda: project.provider.requests)
+    server = process.pid
+    for _ in ("launcher", "server"):
+        server = int("".join(thread.read_text() for thread in Path(f"/proc/{server}/task").glob("*/children")))
+    os.kill(server, signal.SIGKILL)
+    process.communicate(timeout=60)
+    assert [row["judges"]["quality"]["cause"] for row in project.export().values()] == ["sandbox", None, None]
+    project.run()
