@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
-from ..report.cells import cells_of
 from ..report.export import CallExport, TrialExport, export_call, export_trial
 from ..report.summary import RunSummary, summarise
+from ..report.table import RunTable
 from ..store.folder import Store
 
 
@@ -24,17 +24,17 @@ def summary(store: Store, name: str) -> RunSummary:
 def trial_detail(store: Store, name: str, wanted: str, *, bodies: bool = False) -> TrialDetail:
     """`wanted` is a trial's name or id, or a prefix that only one name has."""
     with store.open(name) as run:
-        rows = [(cell, row) for cell in cells_of(name, run) for row in cell.trials]
-        matches = [(cell, row) for cell, row in rows if wanted in (row.name, row.id)]
-        matches = matches or [(cell, row) for cell, row in rows if row.name.startswith(wanted)]
+        rows = run.trials()
+        matches = [row for row in rows if wanted in (row.name, row.id)]
+        matches = matches or [row for row in rows if row.name.startswith(wanted)]
         if not matches:
-            raise InputError(f"{name}: no trial is called {wanted!r}; {suggest(wanted, (r.name for _, r in rows))}")
+            raise InputError(f"{name}: no trial is called {wanted!r}; {suggest(wanted, (r.name for r in rows))}")
         if len(matches) > 1:
-            listed = ", ".join(f"{row.name} (id {row.id})" for _, row in matches[:10])
+            listed = ", ".join(f"{row.name} (id {row.id})" for row in matches[:10])
             raise InputError(f"{name}: {wanted!r} could be {len(matches)} trials; name one, such as {listed}")
-        cell, row = matches[0]
+        row, table = matches[0], RunTable(name, run)
         calls = [export_call(name, run, call, bodies=bodies) for call in run.calls(trial=row.id)]
-        return TrialDetail(export_trial(run, cell, row, run.judges().values()), calls)
+        return TrialDetail(export_trial(table, table.position_of(row.id)), calls)
 
 
 def calls(store: Store, name: str | None = None, *, bodies: bool = False) -> Iterator[CallExport]:

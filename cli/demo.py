@@ -1,9 +1,12 @@
 """`hemra demo`."""
 
-from ..api.demo import run_demo
+from ..api import comparing
+from ..api.demo import JUDGE, RUNS, run_demo
+from ..report.comparison import Question
 from ..store.folder import Store
+from .compare import print_comparison
 from .options import DEFAULT_STORE, JsonOption, SandboxOption, StoreOption
-from .output import print_json, say
+from .output import command, print_json, say
 from .progress import watch
 from .run import exit_code
 from .summaries import print_summaries
@@ -18,9 +21,16 @@ def demo(*, sandbox: SandboxOption = "auto", json: JsonOption = False, store: St
     """Judge two sample runs and compare them. It needs no key."""
     with watch() as observer:
         result = run_demo(Store(store), sandbox, observer)
+    if result.stopped or result.interrupted:
+        return exit_code(result)
+    a, b = RUNS
+    comparison = comparing.compare(Store(store), a, b, Question(JUDGE))
     if json:
-        print_json({"note": _DISCLOSURE, "run": result})
+        print_json({"note": _DISCLOSURE, "run": result, "comparison": comparison})
     else:
         say(f"{_DISCLOSURE}\n")
         print_summaries(result.runs)
+        say(f"\n$ {command(store, 'compare', a, b, '--judge', JUDGE)}")
+        print_comparison(comparison)
+        say(f"\nNext: {command(store, 'show', a, result.runs[0].cells[0].first_trial)}")
     return exit_code(result)

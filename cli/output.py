@@ -9,6 +9,9 @@ from pathlib import Path
 import msgspec
 from rich.cells import cell_len
 
+from ..report.text import count as count
+from ..report.text import money as money
+from ..report.text import number as number
 from ..report.text import terminal_text
 from .options import DEFAULT_STORE
 
@@ -34,30 +37,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: st
     """Never wraps or shortens a cell: names are there to be copied."""
     lines = [[" ".join(terminal_text(cell).split("\n")) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
+    for position, line in enumerate(lines):
         text = "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         if text.strip():
-            print(indent + (bold(text.rstrip()) if number == 0 else text.rstrip()))
+            print(indent + (bold(text.rstrip()) if position == 0 else text.rstrip()))
 
 
 def bold(text: str) -> str:
     text = terminal_text(text)
     return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
-def money(cost: float | None, unpriced: int = 0) -> str:
-    if cost is None or (unpriced and not cost):
-        return "cost unknown"
-    dollars = f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
-    return f"{dollars} plus {count(unpriced, 'call')} of unknown cost" if unpriced else dollars
 
 
 def command(store: Path, *words: str) -> str:

@@ -1,47 +1,49 @@
 """Cells: the trials of one dataset and one agent set-up in one run, and how to name them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from ..formats.errors import InputError, suggest
-from ..store.folder import Store
-from ..store.run import StoredRun, TrialRow
+import numpy as np
+
+from ..formats.errors import InputError
+from .scores import Integers
 
 UNKNOWN = "unknown"
-
-K = TypeVar("K", bound=Hashable)
 
 
 class Cell(NamedTuple):
     name: str
     run: str
     dataset: str
-    trials: list[TrialRow]
+    trials: Integers
+    """Positions in the run's table, in order of task and name."""
 
 
-class _SetUp(NamedTuple):
+class SetUp(NamedTuple):
     agent: str | None
     model: str | None
     settings: str
 
 
-def cells_of(name: str, run: StoredRun) -> list[Cell]:
-    groups = group_by(run.trials(), lambda row: (row.dataset, _SetUp(row.agent, row.model, row.setup)))
-    _adopt_broken(groups)
+Groups = dict[tuple[str, SetUp], Integers]
+"""Trials by dataset and set-up."""
+
+
+def name_cells(run: str, groups: Groups) -> list[Cell]:
     labels = _labels({setup for _, setup in groups})
     cells = (
-        Cell(f"{name}/{dataset or UNKNOWN}/{labels[setup]}", name, dataset, rows)
-        for (dataset, setup), rows in groups.items()
+        Cell(f"{run}/{dataset or UNKNOWN}/{labels[setup]}", run, dataset, trials)
+        for (dataset, setup), trials in groups.items()
     )
     return sorted(cells, key=lambda cell: cell.name)
 
 
-def find_cell(store: Store, wanted: str) -> Cell:
+def could_hold(run: str, wanted: str) -> bool:
+    return f"{wanted}/".startswith(f"{run}/") or run.startswith(wanted)
+
+
+def match_cell(cells: Sequence[Cell], wanted: str) -> Cell | None:
     """A whole name, or a prefix that only one cell has. Names hold slashes, so they are never split."""
-    wanted = wanted.rstrip("/")
-    runs = [run for run in store.names() if f"{wanted}/".startswith(f"{run}/") or run.startswith(wanted)]
-    cells = _all_cells(store, runs)
     tests: list[Callable[[Cell], bool]] = [
         lambda cell: cell.name == wanted,
         lambda cell: cell.run == wanted,
@@ -53,28 +55,13 @@ def find_cell(store: Store, wanted: str) -> Cell:
             return matches[0]
         if matches:
             raise InputError(f"{wanted!r} could be several cells; name one of {', '.join(c.name for c in matches)}")
-    known = [cell.name for cell in cells or _all_cells(store, store.names())]
-    fix = suggest(wanted, known) if known else "start a run with `hemra run JOB_DIR`, or check --store"
-    raise InputError(f"{store.root}: no cell is called {wanted!r}; {fix}")
+    return None
 
 
-def group_by(rows: Iterable[TrialRow], key: Callable[[TrialRow], K]) -> dict[K, list[TrialRow]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
-
-
-def _all_cells(store: Store, runs: list[str]) -> list[Cell]:
-    cells = []
-    for name in runs:
-        with store.open(name) as run:
-            cells += cells_of(name, run)
-    return cells
-
-
-def _adopt_broken(groups: dict[tuple[str, _SetUp], list[TrialRow]]) -> None:
-    """A trial that broke early does not say who made it. It still counts against the one cell that it fits."""
+def adopt_broken(groups: Groups) -> list[tuple[Integers, Integers]]:
+    """A trial that broke early does not say who made it. It still counts against the one cell that it fits.
+    Returns each group that was moved, with the trials that it joined."""
+    adopted = []
     for key in [key for key in groups if key[1].agent is None or key[1].model is None]:
         dataset, setup = key
         fitting = [
@@ -86,11 +73,24 @@ def _adopt_broken(groups: dict[tuple[str, _SetUp], list[TrialRow]]) -> None:
             and all(not known or known == theirs for known, theirs in zip(setup, other[1], strict=True))
         ]
         if len(fitting) == 1:
-            tasks = {row.task.rpartition("/")[2]: row.task for row in groups[fitting[0]]}
-            groups[fitting[0]] += (row._replace(task=tasks.get(row.task, row.task)) for row in groups.pop(key))
+            adopted.append((groups.pop(key), groups[fitting[0]]))
+            groups[fitting[0]] = np.sort(np.concatenate(adopted[-1]))
+    return adopted
 
 
-def _labels(setups: set[_SetUp]) -> dict[_SetUp, str]:
+def short_names(names: Sequence[str]) -> list[str]:
+    """What tells cells apart, for headings: the first parts of their names that differ."""
+    parts = [name.replace("@", "/@").split("/") for name in names]
+    while all(len(own) > 1 and own[0] == parts[0][0] for own in parts):
+        parts = [own[1:] for own in parts]
+    kept = 1
+    while len({tuple(own[:kept]) for own in parts}) < len(set(names)):
+        kept += 1
+    parts = [own[:kept] for own in parts]
+    return ["/".join(own).replace("/@", "@").lstrip("@") for own in parts]
+
+
+def _labels(setups: set[SetUp]) -> dict[SetUp, str]:
     """The shortest names that tell a run's set-ups apart."""
     labels = {}
     for setup in setups:

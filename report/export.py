@@ -1,7 +1,7 @@
 """A run as one row for each trial, and its calls as one row each."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
@@ -9,9 +9,8 @@ from msgspec import Struct
 
 from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Scored
-from ..store.records import JudgeApplied
-from ..store.run import Call, JudgmentRow, StoredRun, TrialRow
-from .cells import Cell, cells_of
+from ..store.run import Call, JudgmentRow, StoredRun
+from .table import RunTable
 from .text import spreadsheet_cell
 
 
@@ -64,18 +63,18 @@ class CallExport(Struct):
 
 
 def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
-    judges = list(run.judges().values())
-    for cell in cells_of(name, run):
-        yield from (export_trial(run, cell, row, judges) for row in cell.trials)
+    table = RunTable(name, run)
+    for cell in table.cells:
+        yield from (export_trial(table, position) for position in cell.trials)
 
 
-def export_trial(run: StoredRun, cell: Cell, row: TrialRow, judges: Iterable[JudgeApplied]) -> TrialExport:
-    trial = run.trial(row)
-    standing = {judge.name: run.standing(judge, row.id) for judge in judges if judge.covers(cell.dataset)}
+def export_trial(table: RunTable, position: int) -> TrialExport:
+    run, cell, trial = table.run, table.cell_of(position), table.trial(position)
+    standing = {judge.name: run.standing(judge, trial.id) for judge in table.judges_of(cell)}
     return TrialExport(
-        run=cell.run,
+        run=table.name,
         cell=cell.name,
-        task=row.task,
+        task=table.task_name(position),
         trial=trial.name,
         status=trial.status,
         cause=trial.cause,

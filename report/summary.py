@@ -1,18 +1,15 @@
 """A run at a glance. Every mean stands beside how many trials it left out."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from statistics import fmean
-from typing import TypeVar
-
+import numpy as np
 from msgspec import Struct
 
 from ..formats.verdicts import Scored
-from ..store.records import JudgeApplied
-from ..store.run import JudgmentRow, StoredRun, TrialRow
-from .cells import Cell, cells_of
-
-R = TypeVar("R", bound=TrialRow | JudgmentRow)
+from ..store.columns import STATUSES, UNKNOWN_KEY
+from ..store.records import JudgeApplied, Judgment
+from ..store.run import StoredRun
+from .cells import Cell
+from .scores import Scores, mean_over_tasks
+from .table import RunTable
 
 
 class Trouble(Struct):
@@ -63,78 +60,77 @@ class RunSummary(Struct):
 
 
 def summarise(name: str, run: StoredRun) -> RunSummary:
-    judged = [(judge, run.judgments(judge)) for judge in run.judges().values()]
-    cells = [_cell(run, cell, judged) for cell in cells_of(name, run)]
-    spend = run.spend()
-    return RunSummary(name, cells, spend.calls, spend.known_cost, spend.unpriced)
+    return summarise_table(RunTable(name, run))
 
 
-def mean_over_tasks(scores: Iterable[tuple[str, float | None]]) -> float | None:
-    """Attempts are averaged first, so that a task counts once however often it was tried."""
-    by_task = defaultdict(list)
-    for task, score in scores:
-        if score is not None:
-            by_task[task].append(score)
-    return fmean(map(fmean, by_task.values())) if by_task else None
+def summarise_table(table: RunTable) -> RunSummary:
+    spend = table.run.spend()
+    cells = [summarise_cell(table, cell) for cell in table.cells]
+    return RunSummary(table.name, cells, spend.calls, spend.known_cost, spend.unpriced)
 
 
-def _cell(run: StoredRun, cell: Cell, judged: list[tuple[JudgeApplied, dict[str, JudgmentRow]]]) -> CellSummary:
-    statuses = Counter(row.status for row in cell.trials)
-    scored = [row for row in cell.trials if row.status == "scored"]
-    troubles = [
-        Trouble(row.status, row.cause or "", count, trial.name, run.trial(trial).detail or "")
-        for count, trial, row in _by_cause([(row, row) for row in cell.trials])
-    ]
+def summarise_cell(table: RunTable, cell: Cell) -> CellSummary:
+    scores = table.scores()
+    statuses = _statuses(scores, cell)
     return CellSummary(
         cell=cell.name,
         dataset=cell.dataset,
-        first_trial=cell.trials[0].name,
-        tasks=len({row.task for row in cell.trials}),
+        first_trial=table.trial(cell.trials[0]).name,
+        tasks=int(np.count_nonzero(np.bincount(table.task[cell.trials]))),
         trials=len(cell.trials),
         scored=statuses["scored"],
         evaluation_failures=statuses["evaluation_failure"],
         errored=statuses["errored"],
-        mean_reward=mean_over_tasks((row.task, row.reward) for row in scored),
-        reward_dimensions=_dimensions([(row.task, run.trial(row).rewards) for row in scored if row.reward is None]),
-        troubles=troubles,
-        judges={judge.name: _judge(run, cell, judge, rows) for judge, rows in judged if judge.covers(cell.dataset)},
+        mean_reward=mean_over_tasks(table.task[cell.trials], scores.score[cell.trials]),
+        reward_dimensions=_dimensions(table, scores, cell),
+        troubles=_troubles(table, cell, None),
+        judges={judge.name: _judge(table, cell, judge) for judge in table.judges_of(cell)},
     )
 
 
-def _judge(run: StoredRun, cell: Cell, judge: JudgeApplied, judgments: dict[str, JudgmentRow]) -> JudgeSummary:
-    made = [(trial, judgments[trial.id]) for trial in cell.trials if trial.id in judgments]
-    statuses = Counter(row.status for _, row in made)
-    troubles = [
-        Trouble(row.status, outcome.cause, count, trial.name, outcome.detail)
-        for count, trial, row in _by_cause(made)
-        if not isinstance(outcome := run.judgment(row).outcome, Scored)
-    ]
-    without_overall = [
-        (trial.task, outcome.rewards)
-        for trial, row in made
-        if row.status == "scored" and row.score is None and isinstance(outcome := run.judgment(row).outcome, Scored)
-    ]
+def _judge(table: RunTable, cell: Cell, judge: JudgeApplied) -> JudgeSummary:
+    scores = table.scores(judge.name)
+    statuses = _statuses(scores, cell)
     return JudgeSummary(
         fingerprint=judge.fingerprint,
-        mean=mean_over_tasks((trial.task, row.score) for trial, row in made),
-        dimensions=_dimensions(without_overall),
+        mean=mean_over_tasks(table.task[cell.trials], scores.score[cell.trials]),
+        dimensions=_dimensions(table, scores, cell),
         total=len(cell.trials),
         scored=statuses["scored"],
         failed=statuses["failed"],
         skipped=statuses["skipped"],
-        pending=len(cell.trials) - len(made),
-        troubles=troubles,
+        pending=statuses["pending"],
+        troubles=_troubles(table, cell, judge.name),
     )
 
 
-def _by_cause(rows: list[tuple[TrialRow, R]]) -> list[tuple[int, TrialRow, R]]:
+def _statuses(scores: Scores, cell: Cell) -> dict[str, int]:
+    counts = np.bincount(scores.status[cell.trials], minlength=len(STATUSES))
+    return dict(zip(STATUSES, counts.tolist(), strict=True))
+
+
+def _troubles(table: RunTable, cell: Cell, judge: str | None) -> list[Trouble]:
     """For each cause, most frequent first: how often, and its first instance."""
-    counts = Counter((row.status, row.cause) for _, row in rows if row.cause)
-    first = {(row.status, row.cause): (trial, row) for trial, row in reversed(rows) if row.cause}
-    return [(count, *first[cause]) for cause, count in counts.most_common()]
+    scores = table.scores(judge)
+    troubled = cell.trials[scores.cause[cell.trials] != UNKNOWN_KEY]
+    kinds = scores.cause[troubled] ^ scores.status[troubled]
+    _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
+    troubles = []
+    for position, count in sorted(zip(troubled[firsts].tolist(), counts.tolist(), strict=True)):
+        trial = table.trial(position)
+        cause, detail = trial.cause, trial.detail
+        if judge is not None:
+            outcome = table.run.record(int(scores.at[position]), Judgment).outcome
+            assert not isinstance(outcome, Scored)
+            cause, detail = outcome.cause, outcome.detail
+        troubles.append(Trouble(STATUSES[scores.status[position]], cause or "", count, trial.name, detail or ""))
+    return sorted(troubles, key=lambda trouble: -trouble.count)
 
 
-def _dimensions(rewards: list[tuple[str, dict[str, float]]]) -> dict[str, float]:
-    names = dict.fromkeys(name for _, named in rewards for name in named)
-    means = {name: mean_over_tasks((task, named.get(name)) for task, named in rewards) for name in names}
+def _dimensions(table: RunTable, scores: Scores, cell: Cell) -> dict[str, float]:
+    without_overall = cell.trials[scores.is_scored[cell.trials] & np.isnan(scores.score[cell.trials])]
+    means = {
+        measure.name: mean_over_tasks(table.task[without_overall[column.trials]], column.values)
+        for measure, column in scores.columns(without_overall, "dimension").items()
+    }
     return {name: mean for name, mean in means.items() if mean is not None}

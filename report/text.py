@@ -1,4 +1,4 @@
-"""Keeps what models and agents wrote as text, wherever it is shown."""
+"""Puts figures into words, and keeps what models and agents wrote as text, wherever it is shown."""
 
 import re
 
@@ -17,3 +17,35 @@ def spreadsheet_cell(value: object) -> object:
         return value
     text = terminal_text(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def markdown_text(text: str) -> str:
+    """One line, in which nothing is read as markup, a link or the end of a table's cell."""
+    return re.sub(r"[\\`*_\[\]<>|~&!#$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(terminal_text(text).split()))
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def money(cost: float | None, unpriced: int = 0) -> str:
+    if cost is None or (unpriced and not cost):
+        return "cost unknown"
+    dollars = f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
+    return f"{dollars} plus {count(unpriced, 'call')} of unknown cost" if unpriced else dollars
+
+
+def signed(value: float | None) -> str:
+    return "-" if value is None else f"{round(value, 3) + 0.0:+.3f}"
+
+
+def span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{signed(low)} to {signed(high)}"
+
+
+def p_value(p: float | None) -> str:
+    return "<0.001" if p is not None and p < 0.001 else number(p)

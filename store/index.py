@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar, assert_never
 
+import msgspec
+
+from .columns import Measure, Packed, key, pack_judgment, pack_trial
 from .log import FIRST_RECORD, LogReader, StoreError
 from .records import Blob, CallEnded, CallStarted, JobAdded, JudgeApplied, Judgment, Kept, Record, Reused, Trial
 
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 
-# `at` is always a record's offset in the log.
+# `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
     "position": "(log BLOB, end INTEGER)",
     "blobs": "(sha256 TEXT PRIMARY KEY, at INTEGER) WITHOUT ROWID",
@@ -21,16 +24,22 @@ _TABLES = {
     "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER)",
     # A retry reuses a folder under a new id, and a moved job keeps its ids: either replaces the row.
     "trials": """(id TEXT PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, name TEXT, task TEXT, checksum TEXT,
-        dataset TEXT, agent TEXT, model TEXT, setup TEXT, status TEXT, cause TEXT, reward REAL, at INTEGER)""",
+        dataset TEXT, agent TEXT, model TEXT, setup TEXT, status TEXT, cause TEXT, reward REAL, at INTEGER,
+        facts BLOB, scores BLOB)""",
     "kept": "(trial TEXT, read TEXT, at INTEGER, PRIMARY KEY (trial, read)) WITHOUT ROWID",
     "attempts": """(attempt TEXT PRIMARY KEY, trial TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
         status TEXT, cause TEXT, score REAL, at INTEGER) WITHOUT ROWID""",
-    "standing": """(judge TEXT, fingerprint TEXT, trial TEXT, stamp TEXT, attempt TEXT,
+    "standing": """(judge TEXT, fingerprint TEXT, trial TEXT, stamp TEXT, attempt TEXT, facts BLOB, scores BLOB,
         PRIMARY KEY (judge, fingerprint, trial)) WITHOUT ROWID""",
+    "measures": "(key INTEGER UNIQUE, measure BLOB)",
     "calls": """(id TEXT PRIMARY KEY, caller TEXT, trial TEXT, attempt TEXT, at INTEGER,
         outcome TEXT, input INTEGER, output INTEGER, cost REAL, ended_at INTEGER)""",
 }
-_INDEXES = {"attempts_by_trial": "attempts (trial)", "calls_by_attempt": "calls (attempt)"}
+_INDEXES = {
+    "attempts_by_trial": "attempts (trial)",
+    "calls_by_attempt": "calls (attempt)",
+    "trials_in_order": "trials (task, name, at, facts, scores)",
+}
 
 
 class Index:
@@ -108,9 +117,12 @@ class Index:
             for table in _TABLES:
                 self._database.execute(f"DELETE FROM {table}")
             end = FIRST_RECORD
+        self._measures: dict[Measure, None] = {}
         for at, record_end, record in self.log.scan(end, size):
             self._add(at, record)
             end = record_end
+        measures = ((key(measure), msgspec.msgpack.encode(measure)) for measure in self._measures)
+        self._database.executemany("INSERT OR IGNORE INTO measures VALUES (?, ?)", measures)
         self._database.execute("REPLACE INTO position (rowid, log, end) VALUES (1, ?, ?)", (self.log.id, end))
         return int(end)
 
@@ -131,6 +143,7 @@ class Index:
                     *(record.id, record.folder, record.stamp, record.name, record.task, record.checksum),
                     *(record.dataset, record.agent, record.model, record.setup),
                     *(record.status, record.cause, record.reward, at),
+                    *self._columns(pack_trial(at, record)),
                 )
             case Kept():
                 self._put("kept", record.trial, record.read, at)
@@ -140,15 +153,24 @@ class Index:
                     *(record.attempt, record.trial, record.fingerprint, record.digest, record.limits),
                     *(record.status, record.cause, record.score, at),
                 )
-                self._put("standing", record.judge, record.fingerprint, record.trial, record.stamp, record.attempt)
+                self._stand(record, pack_judgment(at, record))
             case Reused():
-                self._put("standing", record.judge, record.fingerprint, record.trial, record.stamp, record.attempt)
+                (judged_at,) = self.row("SELECT at FROM attempts WHERE attempt = ?", record.attempt)
+                self._stand(record, pack_judgment(judged_at, self.record(judged_at, Judgment)))
             case JudgeApplied():
                 self._put("judges", record.name, record.fingerprint, at)
             case JobAdded():
                 self._put("jobs", record.folder)
             case _:
                 assert_never(record)
+
+    def _stand(self, record: Judgment | Reused, packed: Packed) -> None:
+        which = (record.judge, record.fingerprint, record.trial)
+        self._put("standing", *which, record.stamp, record.attempt, *self._columns(packed))
+
+    def _columns(self, packed: Packed) -> tuple[bytes, bytes]:
+        self._measures |= dict.fromkeys(packed.measures)
+        return packed.facts, packed.values
 
     def _put(self, table: str, *values: object) -> None:
         self._database.execute(f"REPLACE INTO {table} VALUES (?{', ?' * (len(values) - 1)})", values)

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from typing import NamedTuple
 
+import msgspec
+
 from ..formats.places import Read
+from .columns import Measure
 from .index import Index
 from .records import UNCOUNTED, CallEnded, CallStarted, JudgeApplied, Judgment, Kept, Trial
 
@@ -56,6 +59,9 @@ class Spend(NamedTuple):
         return None if self.calls and self.unpriced == self.calls else self.cost
 
 
+_TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
+# Joined inside SQLite: making a Python row for each trial would take several times as long.
+_PACKED = ", ".join(f"CAST(ifnull(group_concat({column}, ''), '') AS BLOB)" for column in ("facts", "scores"))
 _JUDGMENT = ", ".join(f"attempts.{column}" for column in JudgmentRow._fields)
 _STANDING = "standing JOIN attempts USING (attempt) WHERE judge = ? AND standing.fingerprint = ?"
 _SPEND = f"""SELECT count(*), total(cost), count(*) - count(cost), ifnull(sum(input), 0), ifnull(sum(output), 0)
@@ -71,14 +77,34 @@ class StoredRun(Index):
         return {name: self.record(at, JudgeApplied) for name, at in rows}
 
     def trials(self) -> list[TrialRow]:
-        return list(map(TrialRow._make, self.rows("SELECT * FROM trials ORDER BY task, name, folder")))
+        return list(map(TrialRow._make, self.rows(f"{_TRIALS} ORDER BY task, name, folder")))
 
     def trials_except(self, is_excepted: Callable[[TrialRow], bool]) -> list[TrialRow]:
-        return list(filterfalse(is_excepted, map(TrialRow._make, self.rows("SELECT * FROM trials"))))
+        return list(filterfalse(is_excepted, map(TrialRow._make, self.rows(_TRIALS))))
 
     def trial_in(self, folder: str) -> TrialRow | None:
-        row = self.row("SELECT * FROM trials WHERE folder = ?", folder)
+        row = self.row(f"{_TRIALS} WHERE folder = ?", folder)
         return row and TrialRow._make(row)
+
+    def packed_trials(self) -> tuple[bytes, bytes]:
+        """The facts and the values of every trial, in order of task and name."""
+        facts, values = self.row(f"SELECT {_PACKED} FROM (SELECT facts, scores FROM trials ORDER BY task, name, at)")
+        return facts, values
+
+    def packed_judgments(self, judge: JudgeApplied) -> tuple[bytes, bytes]:
+        query = f"SELECT {_PACKED} FROM standing WHERE judge = ? AND fingerprint = ?"
+        facts, values = self.row(query, judge.name, judge.fingerprint)
+        return facts, values
+
+    def measures(self) -> dict[int, Measure]:
+        """By key, in the order that they were first met."""
+        rows = self.rows("SELECT key, measure FROM measures ORDER BY rowid")
+        return {key: msgspec.msgpack.decode(measure, type=Measure) for key, measure in rows}
+
+    def trials_named(self, text: str) -> list[int]:
+        """Where the trials are whose name or task holds the text, in either case."""
+        query = "SELECT at FROM trials WHERE instr(lower(name), lower(?1)) OR instr(lower(task), lower(?1))"
+        return [at for (at,) in self.rows(query, text)]
 
     def trial(self, row: TrialRow) -> Trial:
         return self.record(row.at, Trial)

@@ -1,0 +1,104 @@
+"""`hemra compare`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from ..api import comparing
+from ..formats.errors import InputError
+from ..report import layout
+from ..report.comparison import Comparison, Question, Standings
+from ..report.pairing import CHANGED_TASK, NOT_APPLIED, OTHER_VERSION
+from ..store.folder import Store
+from .options import DEFAULT_STORE, DONE, FAILURES, JsonOption, StoreOption
+from .output import bold, command, note, print_json, print_table, say
+
+
+def compare(
+    a: str,
+    b: str,
+    /,
+    *more: Annotated[str, Parameter(name="C")],
+    criteria: bool = False,
+    judge: str | None = None,
+    allow_changed_tasks: bool = False,
+    fail_if_worse: bool = False,
+    format: Literal["text", "json", "markdown", "csv"] = "text",
+    json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> int:
+    """Say which of two or more cells is better, and how surely. Differences are B - A, paired by task.
+
+    Parameters
+    ----------
+    a
+        The baseline: a cell's name, or the start of it.
+    b
+        The cell to compare with it.
+    more
+        With more cells, all are ranked on the tasks that they share.
+    criteria
+        Compare each criterion of the dataset's own judges, in place of the reward.
+    judge
+        Compare this HEMRA judge's score and criteria, in place of the reward.
+    allow_changed_tasks
+        Pair tasks of one name even where their checksums differ.
+    fail_if_worse
+        Exit with 1 if B is worse than A, or would be with the missing scores at their worst.
+    format
+        csv has a line for each difference.
+    """
+    if more and fail_if_worse:
+        raise InputError("--fail-if-worse takes two cells; give the baseline and then the candidate")
+    question = Question(judge, criteria, allow_changed_tasks)
+    result: Comparison | Standings
+    if more:
+        result = comparing.rank(Store(store), (a, b, *more), question)
+    else:
+        result = comparing.compare(Store(store), a, b, question)
+    for remedy in _remedies(result, (a, b, *more), question, store):
+        note(remedy)
+    _print(result, "json" if json else format)
+    if not layout.rows_of(result):
+        return FAILURES
+    if fail_if_worse and isinstance(result, Comparison) and result.may_be_worse:
+        why = "B is worse than A" if result.verdict == "worse" else "inconclusive, as missing scores could make B worse"
+        note(f"--fail-if-worse: {why}.")
+        return FAILURES
+    return DONE
+
+
+def print_comparison(result: Comparison | Standings) -> None:
+    for block in layout.blocks(result):
+        if isinstance(block, str):
+            say(block)
+        else:
+            print(bold(block.title))
+            print_table(block.header, block.rows)
+        say()
+    print(bold(result.conclusion))
+
+
+def _print(result: Comparison | Standings, format: str) -> None:
+    if format == "text":
+        print_comparison(result)
+    elif format == "markdown":
+        print(layout.markdown(result))
+    elif format == "json":
+        print_json(result)
+    else:
+        layout.write_csv(result, sys.stdout)
+    if format in ("json", "csv") and not layout.rows_of(result):
+        note(result.conclusion)
+
+
+def _remedies(result: Comparison | Standings, cells: tuple[str, ...], question: Question, store: Path) -> Iterator[str]:
+    reasons = {unpaired.reason for unpaired in result.unpaired}
+    by = ["--judge", question.judge] if question.judge else ["--criteria"] if question.criteria else []
+    if CHANGED_TASK in reasons:
+        yield f"To pair tasks that changed: {command(store, 'compare', *cells, *by, '--allow-changed-tasks')}"
+    if reasons & {NOT_APPLIED, OTHER_VERSION}:
+        yield f"To apply the judge as it is now, for each run: {command(store, 'run', '--name', 'RUN', *by)}"

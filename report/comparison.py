@@ -1,0 +1,191 @@
+"""Compares two cells, or ranks more, on like trials only."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import permutations
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ..formats.errors import InputError, suggest
+from .cells import short_names
+from .conclusions import conclude, conclude_ranking, why_nothing_pairs
+from .differences import Contrast, Row, Verdict, assess
+from .pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MODELS, OTHER_VERSION, Pairing, Side, Unpaired
+from .ranking import Ranking, rank
+from .samples import UNIT, Sample, Sampler
+from .scores import mean_over_tasks
+from .statistics import TIE
+from .table import Tables
+
+_MOVED = 10
+
+
+class Question(NamedTuple):
+    """By default, cells are compared by the tasks' own rewards."""
+
+    judge: str | None = None
+    criteria: bool = False
+    allow_changed_tasks: bool = False
+
+
+class Effort(Struct):
+    """What one side's agent spent on a trial: a mean over the paired tasks, where trials recorded it."""
+
+    cell: str
+    cost: float | None
+    input_tokens: float | None
+    output_tokens: float | None
+    seconds: float | None
+
+
+class Move(Struct):
+    """A task whose score changed, with the two trials that show the change best."""
+
+    task: str
+    label: str
+    id: str
+    a: float
+    b: float
+    diff: float
+    is_gain: bool
+    a_trial: str
+    b_trial: str
+
+
+class Comparison(Struct):
+    a: str
+    b: str
+    rows: list[Row]
+    unpaired: list[Unpaired]
+    by: str
+    judge: str | None
+    agents: list[Effort]
+    moved: list[Move]
+    verdict: Verdict | None
+    """None if nothing pairs."""
+    may_be_worse: bool
+    conclusion: str
+
+
+class Standings(Struct):
+    cells: list[str]
+    rankings: list[Ranking]
+    unpaired: list[Unpaired]
+    by: str
+    judge: str | None
+    agents: list[Effort]
+    conclusion: str
+
+
+def compare(tables: Tables, a: str, b: str, question: Question) -> Comparison:
+    pairing, families = _pair(tables, (a, b), question)
+    names = [side.cell.name for side in pairing.sides]
+    tested = [assess([Contrast(sample) for sample in family]) for family in families]
+    # The first family is what was asked about: the overall score, or the parts where there is none.
+    deciding = tested[0] if tested else []
+    shown = [(sample, one.row) for sample, one in zip(families[0], deciding, strict=True) if one.row] if tested else []
+    may_be_worse = any(one.may_be_worse for one in deciding)
+    verdict, conclusion = None, why_nothing_pairs(pairing.unpaired, question.criteria)
+    if shown:
+        verdict, conclusion = conclude([row for _, row in shown], short_names(names), may_be_worse)
+    return Comparison(
+        a=names[0],
+        b=names[1],
+        rows=[one.row for family in tested for one in family if one.row] if shown else [],
+        unpaired=pairing.unpaired,
+        by=_by(question),
+        judge=question.judge,
+        agents=_efforts(pairing),
+        moved=_moved(pairing, shown),
+        verdict=verdict,
+        may_be_worse=may_be_worse,
+        conclusion=conclusion,
+    )
+
+
+def compare_many(tables: Tables, cells: Sequence[str], question: Question) -> Standings:
+    pairing, families = _pair(tables, cells, question)
+    names = [side.cell.name for side in pairing.sides]
+    ranked = [rank(family, names) for family in (families if question.judge else families[:1])]
+    conclusion = why_nothing_pairs(pairing.unpaired, question.criteria)
+    rankings = []
+    if ranked and ranked[0]:
+        conclusion = conclude_ranking(ranked[0], dict(zip(names, short_names(names), strict=True)))
+        rankings = [ranking for family in ranked for ranking in family]
+    return Standings(names, rankings, pairing.unpaired, _by(question), question.judge, _efforts(pairing), conclusion)
+
+
+def _by(question: Question) -> str:
+    return "judge" if question.judge else "criteria" if question.criteria else "reward"
+
+
+def _pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pairing, list[list[Sample]]]:
+    """Samples come in families, each of which is corrected as one."""
+    if question.judge and question.criteria:
+        raise InputError("--criteria compares the dataset's judges and --judge a HEMRA judge; give one of them")
+    cells = [tables.find_cell(name) for name in wanted]
+    for one, other in permutations(cells, 2):
+        if one.name == other.name:
+            raise InputError(f"{one.name} is named twice; `hemra runs` lists the cells to compare it with")
+    pairing = Pairing([Side(tables[cell.run], cell) for cell in cells])
+    scale = _require_same_judge(pairing, question.judge) if question.judge else UNIT
+    if not question.allow_changed_tasks:
+        pairing.require_same("checksum", CHANGED_TASK)
+    if not question.judge and not question.criteria:
+        pairing.require_same("graders", OTHER_MODELS)
+    if not pairing.kept.any():
+        return pairing, []
+    sampler = Sampler(pairing, [side.table.scores(question.judge) for side in pairing.sides])
+    if question.criteria:
+        return pairing, [list(sampler.each("criterion"))]
+    overall = sampler.overall(question.judge or "reward", scale)
+    families = [[overall] if overall else [], list(sampler.each("dimension"))]
+    if question.judge:
+        families.append(list(sampler.each("criterion")))
+    return pairing, [family for family in families if family]
+
+
+def _require_same_judge(pairing: Pairing, name: str) -> tuple[float, float]:
+    """Returns the range of its scores."""
+    known = {judge for side in pairing.sides for judge in side.table.judges}
+    if name not in known:
+        fix = suggest(name, known) if known else f"apply it with `hemra run --name RUN --judge {name}`"
+        raise InputError(f"--judge: no judge called {name!r} has judged these runs; {fix}")
+    applied = [judge for table, cell in pairing.sides for judge in table.judges_of(cell) if judge.name == name]
+    if len(applied) < len(pairing.sides):
+        pairing.drop(pairing.kept.copy(), NOT_APPLIED)
+    elif len({judge.fingerprint for judge in applied}) > 1:
+        pairing.drop(pairing.kept.copy(), OTHER_VERSION)
+    return applied[0].score_range if applied else UNIT
+
+
+def _efforts(pairing: Pairing) -> list[Effort]:
+    spent = [pairing.fact(name) for name in ("cost", "input_tokens", "output_tokens", "seconds")]
+    efforts = []
+    for number, side in enumerate(pairing.sides):
+        own = np.flatnonzero(pairing.kept & (pairing.side == number))
+        efforts.append(Effort(side.cell.name, *(mean_over_tasks(pairing.task[own], values[own]) for values in spent)))
+    return efforts
+
+
+def _moved(pairing: Pairing, shown: list[tuple[Sample, Row]]) -> list[Move]:
+    candidates = []
+    for number, (sample, _) in enumerate(shown):
+        sizes, tasks = np.abs(sample.means(1) - sample.means(0)), np.flatnonzero(sample.paired)
+        largest = np.argsort(-sizes, kind="stable")[:_MOVED]
+        candidates += [(-sizes[place], number, int(tasks[place])) for place in largest if sizes[place] >= TIE]
+    moves = [_move(pairing, *shown[number], task) for _, number, task in heapq.nsmallest(_MOVED, candidates)]
+    return sorted(moves, key=lambda move: (-round(abs(move.diff), 9), move.task))
+
+
+def _move(pairing: Pairing, sample: Sample, row: Row, task: int) -> Move:
+    a, b = (sample.sums[:, task] / sample.judged[:, task]).tolist()
+    trials = []
+    for side, direction in enumerate((a - b, b - a)):
+        own = np.flatnonzero((sample.task == task) & (sample.side == side))
+        trials.append(int(sample.trials[own[np.argmax(sample.values[own] * direction)]]))
+    is_gain = (b > a) != row.lower_is_better
+    ids = (pairing.trial(trial).id for trial in trials)
+    return Move(pairing.task_name(trials[0]), row.label, row.id, a, b, b - a, is_gain, *ids)

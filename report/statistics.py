@@ -1,0 +1,113 @@
+"""Intervals and tests for a difference b - a. Nothing here knows about trials."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .scores import Floats
+
+ALPHA = 0.05
+# Means of the same scores can differ in their last bits.
+TIE = 1e-9
+
+_Z = float(special.ndtri(1 - ALPHA / 2))
+
+Method = Literal["paired t", "adjusted t", "Fisher", "Welch t", "none"]
+
+
+class Estimate(NamedTuple):
+    diff: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    method: Method = "none"
+
+
+def across_tasks(a: Floats, b: Floats, width: float) -> Estimate:
+    """`a` and `b` hold each task's mean, for two tasks or more. `width` is that of the scale."""
+    differences = b - a
+    tasks, diff = len(differences), float(differences.mean())
+    at_the_ends = sum(np.count_nonzero((side == 0) | (side == 1)) for side in (a, b))
+    ties = np.count_nonzero(np.abs(differences) < TIE)
+    if at_the_ends > tasks or 2 * ties > tasks:
+        return _adjusted_t(differences, width, width)
+    if np.ptp(differences) < TIE:
+        return _adjusted_t(differences, abs(diff), width)
+    error = float(differences.std(ddof=1)) / math.sqrt(tasks)
+    return Estimate(diff, *_t(diff, error, tasks - 1), "paired t")
+
+
+def across_attempts(a: Floats, b: Floats, width: float) -> Estimate:
+    """`a` and `b` hold the attempts at one task, which have no partners."""
+    diff = float(b.mean() - a.mean())
+    levels = set(a.tolist()) | set(b.tolist())
+    if len(a) == len(b) == 1:
+        return Estimate(diff)
+    if len(levels) <= 2:
+        top = max(levels)
+        step = top - min(levels) or width
+        counts = (int(np.count_nonzero(a == top)), len(a), int(np.count_nonzero(b == top)), len(b))
+        low, high = _newcombe(*counts)
+        return Estimate(diff, low * step, high * step, _fisher(*counts), "Fisher")
+    if min(len(a), len(b)) == 1:
+        return Estimate(diff)
+    of_a, of_b = (float(side.var(ddof=1)) / len(side) for side in (a, b))
+    freedom = (of_a + of_b) ** 2 / (of_a**2 / (len(a) - 1) + of_b**2 / (len(b) - 1))
+    return Estimate(diff, *_t(diff, math.sqrt(of_a + of_b), freedom), "Welch t")
+
+
+def holm(ps: Sequence[float | None]) -> list[float | None]:
+    """Holm's step-down correction. What was not tested is no part of the family."""
+    tested = sorted((p, position) for position, p in enumerate(ps) if p is not None)
+    adjusted: list[float | None] = [None] * len(ps)
+    highest = 0.0
+    for rank, (p, position) in enumerate(tested):
+        adjusted[position] = highest = max(highest, min(1.0, p * (len(tested) - rank)))
+    return adjusted
+
+
+def _adjusted_t(differences: Floats, step: float, width: float) -> Estimate:
+    """Bonett and Price's interval for paired proportions, with t in place of z. It adds one task won and one
+    lost, by `step` each, because a few tasks that happen to agree say little about the spread."""
+    padded = np.append(differences, (step, -step))
+    low, high, p = _t(float(padded.mean()), float(padded.std()) / math.sqrt(len(padded)), len(differences) - 1)
+    return Estimate(float(differences.mean()), max(low, -width), min(high, width), p, "adjusted t")
+
+
+def _t(centre: float, error: float, freedom: float) -> tuple[float, float, float]:
+    margin = error * float(special.stdtrit(freedom, 1 - ALPHA / 2))
+    return centre - margin, centre + margin, 2 * float(special.stdtr(freedom, -abs(centre) / error))
+
+
+def _fisher(passed_a: int, of_a: int, passed_b: int, of_b: int) -> float:
+    """The chance of every table with these margins that is no likelier than this one."""
+    passed = passed_a + passed_b
+    least = max(0, passed - of_b)
+    in_a = np.arange(least, min(passed, of_a) + 1)
+    cells = np.array([in_a, of_a - in_a, passed - in_a, of_b - passed + in_a])
+    logs = -special.gammaln(cells + 1).sum(axis=0)
+    chances = np.exp(logs - logs.max())
+    return float(chances[chances <= chances[passed_a - least] * (1 + 1e-7)].sum() / chances.sum())
+
+
+def _newcombe(passed_a: int, of_a: int, passed_b: int, of_b: int) -> tuple[float, float]:
+    """Newcombe's interval for a difference of two rates, from the Wilson interval of each."""
+    a, b = passed_a / of_a, passed_b / of_b
+    (a_low, a_high), (b_low, b_high) = _wilson(a, of_a), _wilson(b, of_b)
+    return b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
+
+
+def _wilson(rate: float, count: int) -> tuple[float, float]:
+    """With the continuity correction, which keeps the interval about as cautious as Fisher's test."""
+
+    def end(sign: int) -> float:
+        moved = rate + sign / (2 * count)
+        if not 0 < moved < 1:
+            return rate
+        margin = _Z * math.sqrt(moved * (1 - moved) * count + _Z**2 / 4)
+        return (moved * count + _Z**2 / 2 + sign * margin) / (count + _Z**2)
+
+    return end(-1), end(1)

@@ -1,0 +1,101 @@
+"""The numbers of a trial or a judgment, packed to a fixed width so that a whole run loads as a few arrays.
+
+Text is replaced by a 64-bit key, which is the same in every run. The record at `at` still has the words.
+"""
+
+import hashlib
+import math
+import struct
+from collections import Counter
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from ..formats.verdicts import CriterionResult, Scored
+from .records import Judgment, Trial
+
+STATUSES = ("scored", "evaluation_failure", "errored", "failed", "skipped", "pending")
+UNKNOWN_KEY = 0
+
+# Each field's name and its `struct` code. NaN stands for no number.
+OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i"}
+TRIAL = OUTCOME | {"setup": "q", "task": "q", "short_task": "q", "checksum": "q", "graders": "q"}
+TRIAL |= {"cost": "d", "input_tokens": "d", "output_tokens": "d", "seconds": "d"}
+VALUE = {"measure": "q", "value": "d"}
+
+_OUTCOME, _TRIAL, _VALUE = (struct.Struct("=" + "".join(fields.values())) for fields in (OUTCOME, TRIAL, VALUE))
+
+
+class Measure(NamedTuple):
+    """Something that trials are scored on. Values pair only where all of this is the same."""
+
+    kind: Literal["score", "dimension", "criterion"]
+    name: str
+    path: str = ""
+    description: str = ""
+    models: tuple[str, ...] = ()
+    lower_is_better: bool = False
+    repeat: int = 0
+    """rewardkit lets a rubric hold the very same criterion twice."""
+
+
+class Packed(NamedTuple):
+    facts: bytes
+    values: bytes
+    measures: list[Measure]
+
+
+@lru_cache(maxsize=4096)
+def key(value: str | tuple[object, ...] | None) -> int:
+    if not value:
+        return UNKNOWN_KEY
+    return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest(), signed=True)
+
+
+def pack_trial(at: int, trial: Trial) -> Packed:
+    scored = trial.status == "scored"
+    values = _values(trial.rewards if scored else {}, [] if trial.status == "errored" else trial.dataset_criteria)
+    # A verifier that failed may not have reached all its judges.
+    graders = {model for criterion in trial.dataset_criteria for model in criterion.models} if scored else set()
+    spent = (trial.agent_cost, trial.agent_input_tokens, trial.agent_output_tokens, trial.agent_seconds)
+    facts = _TRIAL.pack(
+        *(key(trial.id), at, STATUSES.index(trial.status), key(trial.cause)),
+        *(_number(trial.reward if scored else None), len(values)),
+        key((trial.dataset, trial.agent, trial.model, trial.setup)),
+        *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum), key(tuple(sorted(graders)))),
+        *map(_number, spent),
+    )
+    return _packed(facts, values)
+
+
+def pack_judgment(at: int, judgment: Judgment) -> Packed:
+    values = _values(judgment.outcome.rewards if isinstance(judgment.outcome, Scored) else {}, judgment.criteria)
+    status = STATUSES.index(judgment.status)
+    facts = _OUTCOME.pack(key(judgment.trial), at, status, key(judgment.cause), _number(judgment.score), len(values))
+    return _packed(facts, values)
+
+
+def measures_of(criteria: list[CriterionResult]) -> list[Measure]:
+    measures = [Measure("criterion", c.name, c.path, c.description, c.models, c.weight < 0) for c in criteria]
+    if len(set(measures)) < len(measures):
+        seen = Counter[Measure]()
+        for position, measure in enumerate(measures):
+            measures[position] = measure._replace(repeat=seen[measure])
+            seen[measure] += 1
+    return measures
+
+
+def _values(rewards: dict[str, float], criteria: list[CriterionResult]) -> list[tuple[Measure, float | None]]:
+    dimensions = [name for name in rewards if name != "reward" and len(rewards) > 1]
+    return [
+        *((Measure("dimension", name), rewards[name]) for name in dimensions),
+        *zip(measures_of(criteria), (criterion.value for criterion in criteria), strict=True),
+    ]
+
+
+def _packed(facts: bytes, values: list[tuple[Measure, float | None]]) -> Packed:
+    packed = b"".join(_VALUE.pack(key(measure), _number(value)) for measure, value in values)
+    return Packed(facts, packed, [measure for measure, _ in values])
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value
