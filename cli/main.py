@@ -1,13 +1,12 @@
 """The `hemra` program. A command's module is imported only when that command runs."""
 
+import importlib
 import os
 import sys
 
-from cyclopts import App, CycloptsError, Parameter
-
 from ..formats.errors import HemraError, InputError
 from ..report.text import terminal_text
-from .options import BAD_INPUT, DONE, FAILURES, INTERRUPTED
+from .exit_codes import BAD_INPUT, DONE, FAILURES, INTERRUPTED
 
 _COMMANDS = {
     "demo": ("demo:demo", "Judge two sample runs and compare them. It needs no key."),
@@ -32,24 +31,13 @@ def _version() -> str:
 
 
 def main() -> None:
-    app = App(
-        name="hemra",
-        help="Judge AI-agent trials in no-network sandboxes, and compare set-ups with honest error bars.",
-        version=_version,
-        default_parameter=Parameter(negative=()),
-        result_action="return_value",
-    )
-    for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"{__package__}.{target}", name=name, help=summary, sort_key=order)
-    sys.exit(_run(app))
+    sys.exit(_run())
 
 
-def _run(app: App) -> int:
+def _run() -> int:
     try:
-        code = app(exit_on_error=False)
+        code = _dispatch()
         sys.stdout.flush()
-    except CycloptsError:
-        return BAD_INPUT
     except HemraError as error:
         print(terminal_text(f"hemra: {error}"), file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else FAILURES
@@ -60,3 +48,25 @@ def _run(app: App) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return DONE
     return code or DONE
+
+
+def _dispatch() -> int | None:
+    if sys.argv[1:2] == ["grade"]:  # It runs in every verifier, and cyclopts would double its time.
+        code: int | None = importlib.import_module(".grade", __package__).grade(*sys.argv[2:])
+        return code
+    from cyclopts import App, CycloptsError, Parameter
+
+    app = App(
+        name="hemra",
+        help="Judge AI-agent trials in no-network sandboxes, and compare set-ups with honest error bars.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"{__package__}.{target}", name=name, help=summary, sort_key=order)
+    try:
+        code = app(exit_on_error=False)
+    except CycloptsError:
+        return BAD_INPUT
+    return code

@@ -5,7 +5,10 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-DONE, FAILURES, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+from .exit_codes import BAD_INPUT as BAD_INPUT
+from .exit_codes import DONE as DONE
+from .exit_codes import FAILURES as FAILURES
+from .exit_codes import INTERRUPTED as INTERRUPTED
 
 DEFAULT_STORE = Path(".hemra")
 

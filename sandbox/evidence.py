@@ -57,7 +57,10 @@ class Evidence:
     @property
     def folders(self) -> set[str]:
         paths = (path for file in self.files for path in file.paths)
-        return {"/" + path.split("/", 2)[1] for path in (*paths, *self.brief.declared)}
+        return {
+            "/" + path.split("/", 2)[1]
+            for path in (*paths, *self.brief.declared, *filter(can_hold_evidence, self.brief.moved))
+        }
 
     def add_document(self, trial: str, read: Read, document: Document) -> None:
         sha256 = self._add(File([PLACES[read]], document.data))
