@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from typing import cast
 
 from ..formats.errors import HemraError, InputError
 from ..report.text import terminal_text
@@ -52,8 +53,7 @@ def _run() -> int:
 
 def _dispatch() -> int | None:
     if sys.argv[1:2] == ["grade"]:  # It runs in every verifier, and cyclopts would double its time.
-        code: int | None = importlib.import_module(".grade", __package__).grade(*sys.argv[2:])
-        return code
+        return int(importlib.import_module(".grade", __package__).grade(*sys.argv[2:]))
     from cyclopts import App, CycloptsError, Parameter
 
     app = App(
@@ -66,7 +66,6 @@ def _dispatch() -> int | None:
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
         app.command(f"{__package__}.{target}", name=name, help=summary, sort_key=order)
     try:
-        code = app(exit_on_error=False)
+        return cast(int | None, app(exit_on_error=False))
     except CycloptsError:
         return BAD_INPUT
-    return code
