@@ -2,6 +2,7 @@
 sandbox sends is trusted."""
 
 import math
+import os
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -16,8 +17,6 @@ from ..formats.frames import (
     Files,
     FrameReader,
     Job,
-    ModelCall,
-    ModelReply,
     Verdict,
     encode_frame,
 )
@@ -27,7 +26,7 @@ from ..formats.providers import split_model
 from ..formats.secrets import Redactor
 from ..formats.verdicts import Failed, Scored
 from ..gateway.prices import context_window
-from ..gateway.session import Held, Session
+from ..gateway.session import FromGateway, Held, Session, ToGateway
 from ..sandbox.evidence import Evidence
 from ..sandbox.interface import SandboxError, Sandboxes, Stream
 from ..store.journal import Inbox, Journal, Outbox, post
@@ -59,15 +58,17 @@ class Court:
         """Every way of going wrong is a `Failed` verdict. By the time this returns, the sandbox is killed
         and all its calls are in the journal."""
         settings = self._judge.settings
-        calls, calls_inbox = anyio.create_memory_object_stream[ModelCall](1)
-        answers_outbox, answers = anyio.create_memory_object_stream[ModelReply | Held](1)
+        calls, calls_inbox = anyio.create_memory_object_stream[ToGateway](1)
+        answers_outbox, answers = anyio.create_memory_object_stream[FromGateway](1)
         folders = evidence.folders | ({RUBRIC} if self._rubric_files else set())
+        token = f"hemra-{os.urandom(16).hex()}"
+        routes, planned = self._judge.routes, self._judge.planned_calls
         with calls, answers:
-            session = Session(caller, self._judge.routes, settings.max_calls, calls_inbox, answers_outbox, journal)
+            session = Session(caller, routes, settings.max_calls, calls_inbox, answers_outbox, journal, token, planned)
             await post(self._gateway, session)
             try:
                 async with self._sandboxes.start(settings.memory_mb, folders) as stream:
-                    verdict = await self._converse(stream, evidence, calls, answers)
+                    verdict = await self._converse(stream, self._opening(evidence, token), calls, answers)
             except SandboxError as error:
                 verdict = Verdict(Failed("sandbox", str(error)))
             calls.close()
@@ -76,20 +77,20 @@ class Court:
         return verdict
 
     async def _converse(
-        self, stream: Stream, evidence: Evidence, calls: Outbox[ModelCall], answers: Inbox[ModelReply | Held]
+        self, stream: Stream, opening: Iterator[bytearray], calls: Outbox[ToGateway], answers: Inbox[FromGateway]
     ) -> Verdict:
         seconds = self._judge.settings.timeout_sec
         verdict = Verdict(Failed("timeout", f"no verdict in {seconds:g} s; timeout_sec in judge.toml sets that"))
-        frames = self._opening(evidence)
+        troubles: list[Failed] = []
         async with anyio.create_task_group() as relay:
             clock = relay.cancel_scope
             clock.deadline = anyio.current_time() + seconds
-            relay.start_soon(_speak, stream, frames, answers, clock)
+            relay.start_soon(_speak, stream, opening, answers, clock, troubles)
             verdict = await _listen(stream, calls)
             clock.cancel()
-        return verdict
+        return _explained(verdict, troubles)
 
-    def _opening(self, evidence: Evidence) -> Iterator[bytearray]:
+    def _opening(self, evidence: Evidence, token: str) -> Iterator[bytearray]:
         """In pieces, so that a large workspace is never encoded whole."""
         batch: list[File] = []
         size = 0
@@ -99,17 +100,23 @@ class Court:
                 batch, size = [], 0
             batch.append(file)
             size += len(file.data) + 100
-        yield encode_frame(Files(batch)) + encode_frame(Job(self._rubric, evidence.brief, self._windows))
+        yield encode_frame(Files(batch)) + encode_frame(Job(self._rubric, evidence.brief, self._windows, token))
 
 
 async def _speak(
-    stream: Stream, opening: Iterator[bytearray], answers: Inbox[ModelReply | Held], clock: anyio.CancelScope
+    stream: Stream,
+    opening: Iterator[bytearray],
+    answers: Inbox[FromGateway],
+    clock: anyio.CancelScope,
+    troubles: list[Failed],
 ) -> None:
     for frame in opening:
         await stream.send(frame)
     time_left = 0.0
     async for answer in answers:
-        if isinstance(answer, Held) and answer.waiting:
+        if isinstance(answer, Failed):
+            troubles.append(answer)
+        elif isinstance(answer, Held) and answer.waiting:
             if clock.deadline < math.inf:
                 time_left, clock.deadline = clock.deadline - anyio.current_time(), math.inf
         elif isinstance(answer, Held):
@@ -122,7 +129,7 @@ async def _speak(
                 clock.cancel()
 
 
-async def _listen(stream: Stream, calls: Outbox[ModelCall]) -> Verdict:
+async def _listen(stream: Stream, calls: Outbox[ToGateway]) -> Verdict:
     frames = FrameReader(FROM_GUEST, MAX_GUEST_FRAME_BYTES)
     try:
         while data := await stream.receive():
@@ -130,8 +137,7 @@ async def _listen(stream: Stream, calls: Outbox[ModelCall]) -> Verdict:
             while (message := frames.next()) is not None:
                 if isinstance(message, Verdict):
                     return _checked(message)
-                if isinstance(message, ModelCall):
-                    await post(calls, message)
+                await post(calls, message)
     except BadFrame as error:
         return Verdict(Failed("crash", f"the sandbox broke the protocol: {error}"))
     except anyio.BrokenResourceError:
@@ -148,3 +154,13 @@ def _checked(verdict: Verdict) -> Verdict:
     if not all(map(math.isfinite, numbers)):
         return Verdict(Failed("bad_verdict", "the sandbox gave a score that is not a finite number"))
     return verdict
+
+
+def _explained(verdict: Verdict, troubles: list[Failed]) -> Verdict:
+    """A program that calls through the tunnel may hide why a call failed, or turn a spent quota into a score."""
+    outcome = verdict.outcome
+    if spent := next((trouble for trouble in troubles if trouble.cause == "quota"), None):
+        outcome = spent
+    elif troubles and isinstance(outcome, Failed) and outcome.cause in ("crash", "bad_verdict"):
+        outcome = Failed(troubles[-1].cause, f"{troubles[-1].detail}; then {outcome.detail}")
+    return msgspec.structs.replace(verdict, outcome=outcome)

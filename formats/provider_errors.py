@@ -1,12 +1,14 @@
-"""What a provider's error reply means, and how to write one."""
+"""What a provider's error reply means, how long to wait after one, and how to write one."""
 
+import math
 import re
+from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 ErrorKind = Literal[
-    "bad_key", "no_credit", "forbidden", "not_found", "rate_limit", "unavailable", "too_long", "rejected"
+    "bad_key", "no_credit", "forbidden", "not_found", "rate_limit", "unavailable", "too_long", "rejected", "untrusted"
 ]
 
 _NO_CREDIT = re.compile(
@@ -18,6 +20,7 @@ _TOO_LONG = re.compile(
     r"|exceeds the maximum number of tokens allowed|string_above_max_length"
 )
 _BAD_KEY = re.compile(r"API key not valid|API_KEY_INVALID")
+_ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 
 
 class ProviderError(NamedTuple):
@@ -58,7 +61,28 @@ def _message(text: str) -> str:
     return found if isinstance(found, str) else text.strip()
 
 
-def error_body(code: str, message: str, param: str | None = None) -> bytes:
+def error_body(status: int, code: str, message: str, param: str | None = None) -> bytes:
     """One object with both providers' keys, so that every client can read it."""
-    error = {"type": "invalid_request_error", "code": code, "message": message, "param": param}
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    error = {"type": kind, "code": code, "message": message, "param": param}
     return msgspec.json.encode({"type": "error", "error": error})
+
+
+def retry_after(headers: dict[bytes, bytes]) -> float | None:
+    """The wait in seconds that the provider asked for."""
+    in_milliseconds = b"retry-after-ms" in headers
+    text = headers.get(b"retry-after-ms" if in_milliseconds else b"retry-after", b"").decode("latin-1")
+    try:
+        seconds = float(text) / (1000 if in_milliseconds else 1)
+    except ValueError:
+        from email.utils import parsedate_to_datetime  # Slow to import, and few providers send a date.
+
+        try:
+            seconds = (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
+        except (ValueError, TypeError):
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None
+
+
+def back_off(failures: int) -> float:
+    return min(0.25 * 2.0 ** min(failures, 7), 30.0)

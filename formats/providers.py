@@ -5,7 +5,10 @@ from urllib.parse import urlsplit
 
 from .errors import suggest
 
-Api = Literal["chat", "responses", "messages"]
+Api = Literal["chat", "responses", "messages", "systemone"]
+
+# These count a request's tokens. They run no model, and cost nothing.
+COUNTING_PATHS = frozenset({"/v1/messages/count_tokens", "/v1/responses/input_tokens"})
 
 
 class Provider(NamedTuple):
@@ -42,7 +45,12 @@ PROVIDERS = {
             "OPENAI_BASE_URL",
             "OPENAI_API_KEY",
             "gpt-5.5",
-            {"/v1/chat/completions": "chat", "/v1/responses": "responses"},
+            {
+                "/v1/chat/completions": "chat",
+                "/v1/responses": "responses",
+                "/v1/responses/compact": "responses",
+                "/v1/responses/input_tokens": "responses",
+            },
         ),
         Provider(
             "anthropic",
@@ -50,7 +58,15 @@ PROVIDERS = {
             "ANTHROPIC_BASE_URL",
             "ANTHROPIC_API_KEY",
             "claude-opus-5-5",
-            {"/v1/messages": "messages"},
+            {"/v1/messages": "messages", "/v1/messages/count_tokens": "messages"},
+        ),
+        Provider(
+            "typesafe",
+            "https://api.typesafe.ai",
+            "TYPESAFE_BASE_URL",
+            "TYPESAFE_API_KEY",
+            "jev-latest",
+            {"/v1/systemone": "systemone"},
         ),
     )
 }

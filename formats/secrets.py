@@ -14,10 +14,11 @@ class Redactor:
         # Some JSON writers escape slashes.
         known |= {secret.replace("/", "\\/") for secret in known}
         self._secrets = sorted(known, key=len, reverse=True)
+        self._encoded = [secret.encode(errors="surrogateescape") for secret in self._secrets]
 
     def data(self, data: bytes) -> bytes:
-        for secret in self._secrets:
-            data = data.replace(secret.encode(errors="surrogateescape"), REDACTED.encode())
+        for secret in self._encoded:
+            data = data.replace(secret, REDACTED.encode())
         return data
 
     def text(self, text: str) -> str:

@@ -30,7 +30,7 @@ class _Details(Struct):
 
 
 class WireUsage(Struct):
-    """The `usage` object of all three APIs."""
+    """The `usage` object of every API."""
 
     prompt_tokens: _Count = None
     completion_tokens: _Count = None

@@ -1,130 +1,169 @@
-"""The line to one provider account: it holds the key, and makes and records each single call."""
+"""The line to one provider account: it holds the key, and makes and records each single try at a call."""
 
-import os
-import time
-from typing import NamedTuple
-
-import anyio
+import trio
 
 from ..formats.errors import HemraError
 from ..formats.judge import Route
-from ..formats.provider_errors import ProviderError, error_body, read_error
+from ..formats.provider_errors import ProviderError, read_error
+from ..formats.providers import COUNTING_PATHS
 from ..formats.secrets import Redactor
 from ..formats.usage import read_usage
 from ..store.journal import Journal
-from ..store.records import Blob, CallEnded, Caller, CallOutcome, CallStarted, Record, blob
-from . import prices
-from .policy import Admitted
-from .throttle import Throttle, retry_after
-from .upstream import Broken, Response, Unreachable, Untrusted, Upstream
+from ..store.records import CallEnded, Record, blob
+from .call import Attempt, Call, Listener, own_error, started
+from .dialling import Dialler, Unreachable, Untrusted
+from .events import EventReader
+from .throttle import Throttle
+from .upstream import MAX_REPLY_BYTES, Broken, Connection, Headers, Pool, Response
+
+# The others can name the account or set cookies.
+_REPLY_HEADERS = frozenset(
+    b"content-type retry-after retry-after-ms x-should-retry x-request-id request-id x-typesafe-request-id".split()
+)
+_PIECE_BYTES = 32 << 10
 
 
 class ProviderStop(HemraError):
     """No call can succeed until the user acts, so the run stops. Repeating it carries on."""
 
 
-class Request(NamedTuple):
-    caller: Caller
-    provider: str
-    path: str
-    body: Blob
-
-    def started(self, model: str | None) -> CallStarted:
-        return CallStarted(
-            id=os.urandom(10).hex(),
-            at=time.time(),
-            caller=self.caller,
-            provider=self.provider,
-            path=self.path,
-            model=model,
-            request=self.body.sha256,
-        )
-
-
-class Attempt(NamedTuple):
-    outcome: CallOutcome
-    detail: str | None = None
-    response: Response | None = None
-    error: ProviderError | None = None
-
-    @property
-    def wait(self) -> float | None:
-        return retry_after(self.response.headers) if self.response else None
-
-
 class Line:
     def __init__(self, route: Route, key: str | None, redactor: Redactor) -> None:
-        self.route = route
         self.throttle = Throttle()
         self.has_served = False
         self.troubled_since: float | None = None
         self.given_up = 0
         """Calls abandoned since the provider last answered one."""
-        self._headers = route.provider.headers(key)
+        self._provider = provider = route.provider
         self._redactor = redactor
-        self._upstream = Upstream(route.base_url)
+        dialler = Dialler(route.base_url)
+        self._pool = Pool(dialler)
+        standard = [("user-agent", "hemra"), ("content-type", "application/json"), ("accept-encoding", "identity")]
+        headers = [*dialler.headers, *standard, *provider.headers(key)]
+        self._headers = {name.encode(): value.encode() for name, value in headers}
+        urls = {path: provider.url(route.base_url, path) for path in provider.endpoints}
+        self._targets = {path: dialler.target(url) for path, url in urls.items()}
 
-    async def aclose(self) -> None:
-        await self._upstream.aclose()
+    def close(self) -> None:
+        self._pool.close()
 
-    async def call(self, request: Request, admitted: Admitted, seconds: float, journal: Journal) -> Attempt:
+    async def call(self, call: Call, attempt: Attempt, journal: Journal) -> None:
         """The call is in the log before it leaves, and its end is recorded however it ends."""
-        started = request.started(admitted.model)
-        attempt = Attempt("cancelled")
-        began = anyio.current_time()
+        began = trio.current_time()
+        request = blob(call.admitted.body)
+        record = started(
+            call.caller, self._provider.name, call.ask.path, call.admitted.model, request.sha256, call.worst
+        )
         try:
-            await journal.write(request.body, started)
-            with anyio.move_on_after(seconds) as deadline:
-                attempt = await self._post(request)
-            if deadline.cancelled_caught:
-                attempt = Attempt("timeout", f"the model did not answer in {seconds:g} s")
-        except Untrusted as error:
-            attempt = Attempt("turned_away", str(error))
-            raise ProviderStop(f"{error}; check base_url, or name your CA in SSL_CERT_FILE") from None
+            await journal.write(request, record)
+            del request
+            with trio.CancelScope(deadline=began + call.ask.seconds) as clock:
+                await self._exchange(call, attempt, journal, clock)
+            if clock.cancelled_caught and attempt.outcome == "cancelled":
+                attempt.outcome, attempt.detail = "timeout", f"the model did not answer in {call.ask.seconds:g} s"
+        except Unreachable as error:
+            attempt.outcome, attempt.detail = "turned_away", str(error)
+            if isinstance(error, Untrusted):
+                attempt.error = ProviderError("untrusted", str(error))
+        except Broken as error:
+            if attempt.outcome == "cancelled":
+                attempt.outcome, attempt.detail = "broken", str(error)
         finally:
-            await journal.note(*self._ending(started.id, admitted, attempt, anyio.current_time() - began))
+            await journal.note(*self._ending(record.id, call, attempt, trio.current_time() - began))
         if attempt.outcome == "answered":
             self.has_served, self.troubled_since, self.given_up = True, None, 0
-            self.throttle.served()
         elif self.troubled_since is None:
             self.troubled_since = began
-        return attempt
 
-    async def _post(self, request: Request) -> Attempt:
-        url = self.route.provider.url(self.route.base_url, request.path)
+    async def _exchange(self, call: Call, attempt: Attempt, journal: Journal, clock: trio.CancelScope) -> None:
+        ask = call.ask
+        connection = await self._pool.take()
         try:
-            response = await self._upstream.post(url, self._headers, request.body.data)
-        except Untrusted:
-            raise
-        except Unreachable as error:
-            return Attempt("turned_away", str(error))
-        except Broken as error:
-            return Attempt("broken", str(error))
-        response = response._replace(body=self._redactor.data(response.body))
-        if response.status == 200:
-            return Attempt("answered", response=response)
-        problem = read_error(response.status, response.body)
-        if problem.kind == "bad_key":
-            # Providers quote the ends of the key here, which no exact match would catch.
-            response = response._replace(body=error_body("invalid_api_key", "the provider rejected the key"))
-            problem = ProviderError("bad_key", f"HTTP {response.status}")
-        turned_away = response.status == 429 or response.status >= 500
-        return Attempt("turned_away" if turned_away else "error", problem.message, response, problem)
+            attempt.sent = True
+            target = self._targets[ask.path] + ask.query
+            status, all_headers = await connection.post(target, self._headers | ask.headers, call.admitted.body)
+            headers = {name: self._redactor.data(all_headers[name]) for name in all_headers.keys() & _REPLY_HEADERS}
+            if all_headers.get(b"content-encoding", b"identity") != b"identity":
+                raise Broken("the reply is compressed, which the gateway did not ask for")
+            if ask.listener and status == 200 and headers.get(b"content-type", b"").startswith(b"text/event-stream"):
+                await self._relay(connection, headers, call, ask.listener, attempt, journal, clock)
+            else:
+                _read_reply(call, attempt, Response(status, headers, self._redactor.data(await connection.read_all())))
+        finally:
+            self._pool.give_back(connection)
 
-    def _ending(self, call: str, admitted: Admitted, attempt: Attempt, seconds: float) -> list[Record]:
-        if attempt.response is None:
-            return [CallEnded(id=call, outcome=attempt.outcome, seconds=seconds, detail=attempt.detail)]
-        reply = blob(attempt.response.body)
-        usage = read_usage(admitted.api, reply.data)
+    async def _relay(
+        self,
+        connection: Connection,
+        headers: Headers,
+        call: Call,
+        listener: Listener,
+        attempt: Attempt,
+        journal: Journal,
+        clock: trio.CancelScope,
+    ) -> None:
+        """An open stream holds neither its request nor more than a piece of its reply."""
+        call.ask.body = call.admitted.body = b""
+        events = EventReader(call.admitted.api, call.admitted.hides_usage)
+        kept = bytearray()
+        attempt.streamed = True
+        try:
+            await listener.begin(headers)
+            while not attempt.ended_cleanly:
+                clock.deadline = trio.current_time() + call.ask.seconds
+                data = await connection.read_some()
+                attempt.ended_cleanly = not data
+                if passing := self._redactor.data(events.feed(data) if data else events.close()):
+                    kept += passing
+                    await listener.pass_on(passing)
+                if len(events.pending) > MAX_REPLY_BYTES:
+                    raise Broken(f"an event is over the limit of {MAX_REPLY_BYTES >> 20} MB")
+                if len(kept) > _PIECE_BYTES:
+                    piece, kept = blob(bytes(kept)), bytearray()
+                    attempt.earlier.append(piece.sha256)
+                    await journal.note(piece)
+                    del piece
+        finally:
+            attempt.response, attempt.usage = Response(200, headers, bytes(kept)), events.usage
+            # A caller may hang up as soon as it has read the last event.
+            if events.failed:
+                attempt.outcome, attempt.detail = "broken", "the provider sent an error in the stream"
+            elif events.finished:
+                attempt.outcome = "answered"
+            elif attempt.ended_cleanly:
+                attempt.outcome, attempt.detail = "broken", "the stream ended before its last event"
+
+    def _ending(self, call_id: str, call: Call, attempt: Attempt, seconds: float) -> list[Record]:
+        # Providers do not bill a request that they reject.
+        if attempt.error or not attempt.sent or call.ask.path in COUNTING_PATHS:
+            attempt.cost = 0.0
+        elif call.tariff and attempt.usage:
+            attempt.cost = call.tariff.cost(attempt.usage)
         ended = CallEnded(
-            id=call,
+            id=call_id,
             outcome=attempt.outcome,
             seconds=seconds,
-            status=attempt.response.status,
             detail=attempt.detail,
-            reply=reply.sha256,
-            usage=usage,
-            # Providers do not bill a request that they reject.
-            cost=0.0 if attempt.error else prices.cost(self.route.provider.name, admitted.model, usage),
+            usage=attempt.usage,
+            cost=attempt.cost,
+            earlier=tuple(attempt.earlier),
         )
+        if attempt.response is None:
+            return [ended]
+        reply = blob(attempt.response.body)
+        ended.status, ended.reply = attempt.response.status, reply.sha256
         return [reply, ended]
+
+
+def _read_reply(call: Call, attempt: Attempt, response: Response) -> None:
+    if response.status == 200:
+        attempt.outcome, attempt.response = "answered", response
+        attempt.usage = read_usage(call.admitted.api, response.body)
+        return
+    problem = read_error(response.status, response.body)
+    if problem.kind == "bad_key":
+        # Providers quote the ends of the key here, which no exact match would catch.
+        problem = ProviderError("bad_key", f"HTTP {response.status}")
+        response = own_error(response.status, "provider_key", "the provider rejected the gateway's key")
+    attempt.outcome = "turned_away" if response.status == 429 or response.status >= 500 else "error"
+    attempt.detail, attempt.response, attempt.error = problem.message, response, problem

@@ -1,99 +1,166 @@
-"""Which requests may reach a provider. Pure functions, and allow-lists throughout: providers keep adding
-ways to make them fetch, store or spend."""
+"""Which requests may reach a provider, and in what form. Pure functions."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+import json
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Literal, NamedTuple
 
-from ..formats.providers import Api, Provider
-from ..formats.strict_json import decode_strict
+from msgspec import Struct
+
+from ..formats.judge import Route
+from ..formats.providers import PROVIDERS, Api
+from ..formats.strict_json import decode_strict, nests_deeper
+from .allowed import OUTPUT_CAPS, SEARCHING_MODELS, Risk
+from .inspection import Forbidden, Inspection, Object
+
+ANY_MODEL = frozenset({"*"})
+"""As a route's models: all but those that search by themselves."""
+
+MAX_NESTING = 100
+# Each takes memory to decode, and so many would fit no model's window.
+MAX_PUNCTUATION = 2_000_000
+_MAX_MODEL_NAME = 200
+
+Code = Literal["policy", "quota", "token", "limit"]
 
 
-class Admitted(NamedTuple):
+class Rules(NamedTuple):
+    route: Route
+    allow: frozenset[Risk] = frozenset()
+    fields: frozenset[str] = frozenset()
+    """More top-level fields, which a compatible server takes."""
+
+
+class Admitted(Struct):
+    rules: Rules
     api: Api
     model: str
+    body: bytes
+    """As it is to be forwarded."""
+    max_output: int | None
+    hides_usage: bool
+    """The gateway asked for a stream's usage, and the caller does not expect that chunk."""
+    risks: set[Risk]
+    images: int
+    has_documents: bool
 
 
 class Refused(NamedTuple):
     field: str
     reason: str
     model: str | None = None
+    code: Code = "policy"
+    status: int = 400
+    """400 is the one status that no official client retries."""
 
 
-class _Forbidden(Exception):
-    def __init__(self, field: str, reason: str) -> None:
-        self.field, self.reason = field, reason
+def check_path(choices: Sequence[Rules], method: str, path: str) -> Refused | None:
+    """Exact matches only, so no spelling of a path leads anywhere else."""
+    if method == "POST" and any(path in rules.route.provider.endpoints for rules in choices):
+        return None
+    served = sorted({path for rules in choices for path in rules.route.provider.endpoints})
+    return Refused("path", f"the gateway serves only POST to {', '.join(served) or 'nothing here'}", status=404)
 
 
-_SHARED_FIELDS = {"model", "messages", "temperature", "top_p", "tools", "tool_choice", "metadata"}
-_FIELDS: dict[Api, set[str]] = {
-    "chat": _SHARED_FIELDS
-    | {"max_completion_tokens", "max_tokens", "reasoning_effort", "response_format", "seed", "stop"},
-    "messages": _SHARED_FIELDS | {"max_tokens", "output_config", "stop_sequences", "system", "thinking", "top_k"},
-}
-_TOOL_TYPES: dict[Api, tuple[str | None, ...]] = {"chat": ("function", "custom"), "messages": (None, "custom")}
-_MESSAGE_FIELDS = {"role", "content", "name", "refusal", "tool_calls", "tool_call_id"}
-_PLAIN_PARTS = ("text", "refusal", "thinking", "redacted_thinking", "tool_use")
+def admit(choices: Sequence[Rules], models: Collection[str], path: str, body: bytes) -> Admitted | Refused:
+    """The first route that serves the path and the model decides. `models` are the caller's own."""
+    if refused := check_path(choices, "POST", path):
+        return refused
+    request = _decode(body)
+    if isinstance(request, Refused):
+        return request
+    model = request.get("model")
+    if not isinstance(model, str) or len(model) > _MAX_MODEL_NAME or not model.isprintable():
+        return Refused("model", "not a model's name")
+    serving = [rules for rules in choices if path in rules.route.provider.endpoints]
+    rules = next((rules for rules in serving if _listed(model, rules.route, rules.route.models)), None)
+    if rules is None:
+        return Refused("model", f"not one of {sorted(name for one in serving for name in one.route.models)}", model)
+    if not _listed(model, rules.route, models):
+        return Refused("model", f"not one of {sorted(models)}", model)
+    try:
+        return _inspect(rules, path, model, request, body)
+    except Forbidden as forbidden:
+        return Refused(ascii(forbidden.field)[1:-1][:200], ascii(forbidden.reason)[1:-1], model)
 
 
-def admit(provider: Provider, models: Collection[str], path: str, body: bytes) -> Admitted | Refused:
-    api = provider.endpoints.get(path)
-    if api is None or api not in _FIELDS:
-        return Refused("path", "not one of the provider's model endpoints")
+def cap_output(admitted: Admitted, tokens: int) -> None:
+    """For a request that names no cap of its own."""
+    request = decode_strict(admitted.body.decode())
+    # Not every compatible server knows the newer of chat's two names, and OpenAI refuses the older.
+    field = OUTPUT_CAPS[admitted.api][0 if _is_provider_itself(admitted.rules.route) else -1]
+    admitted.body, admitted.max_output = _amended(admitted.body, request, {field: tokens}), tokens
+
+
+def _decode(body: bytes) -> Object | Refused:
+    if len(body) > MAX_PUNCTUATION and sum(map(body.count, b",[{")) > MAX_PUNCTUATION:
+        return Refused("body", f"over the limit of {MAX_PUNCTUATION:,} commas and brackets", None, "limit", 413)
     try:
         request = decode_strict(body.decode())
     except ValueError as error:
         return Refused("body", f"not strict JSON: {error}")
-    model = request.get("model") if isinstance(request, dict) else None
-    if not isinstance(model, str) or model not in models:
-        return Refused("model", f"not one of {sorted(models)}", ascii(model)[:100].strip("'"))
-    try:
-        _check_request(api, request)
-    except _Forbidden as forbidden:
-        return Refused(ascii(forbidden.field)[:200].strip("'"), forbidden.reason, model)
-    except RecursionError:
-        return Refused("body", "nested too deeply", model)
-    return Admitted(api, model)
+    if not isinstance(request, dict):
+        return Refused("body", "not a JSON object")
+    if nests_deeper(request, MAX_NESTING):
+        return Refused("body", f"nested too deeply: the limit is {MAX_NESTING} levels", code="limit")
+    return request
 
 
-def _check_request(api: Api, request: dict[str, Any]) -> None:
-    _only(request, _FIELDS[api], "")
-    for where, tool in _objects(request.get("tools"), "tools"):
-        if tool.get("type") not in _TOOL_TYPES[api]:
-            raise _Forbidden(f"{where}.type", "a tool that the provider would run")
-    choice = request.get("tool_choice")
-    if isinstance(choice, dict) and choice.get("type") not in ("auto", "any", "none", "tool", "function"):
-        raise _Forbidden("tool_choice.type", "a tool that the provider would run")
-    _check_content(request.get("system"), "system")
-    for where, message in _objects(request.get("messages"), "messages"):
-        _only(message, _MESSAGE_FIELDS, f"{where}.")
-        _check_content(message.get("content"), f"{where}.content")
+def _listed(model: str, route: Route, patterns: Collection[str]) -> bool:
+    if "*" in patterns or model in patterns:
+        return True
+    names = (model, f"{route.provider.name}/{model}")
+    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-def _check_content(content: Any, field: str) -> None:
-    if isinstance(content, str):
-        return
-    for where, part in _objects(content, field):
-        match part:
-            case {"type": kind} if kind in _PLAIN_PARTS and not part.keys() & {"image_url", "source"}:
-                pass
-            case {"type": "tool_result"}:
-                _check_content(part.get("content"), f"{where}.content")
-            case {"type": "image_url", "image_url": {"url": str(url)}} if url.startswith("data:"):
-                pass
-            case {"type": "image" | "document", "source": {"type": "base64" | "text"}}:
-                pass
-            case _:
-                raise _Forbidden(where, "content that the provider would have to fetch, or of an unknown type")
+def _inspect(rules: Rules, path: str, model: str, request: Object, body: bytes) -> Admitted:
+    api = rules.route.provider.endpoints[path]
+    found = Inspection(api, rules.allow)
+    if SEARCHING_MODELS.search(model):
+        found.need("hosted_tools", "model")
+    found.check(request, rules.fields)
+    if not isinstance(streams := request.get("stream"), bool | None):
+        raise Forbidden("stream", "not true or false")
+    changes: Object = {}
+    # Responses are stored unless the request says no. Chats follow a setting of OpenAI's own, and some
+    # compatible servers refuse the field.
+    stores = path == "/v1/responses" or (api == "chat" and _is_provider_itself(rules.route))
+    if stores and request.get("store") is None and "store" not in rules.allow:
+        changes["store"] = False
+    if streams and api == "chat":
+        if not isinstance(options := request.get("stream_options") or {}, dict):
+            raise Forbidden("stream_options", "not an object")
+        if options.get("include_usage") is not True:
+            changes["stream_options"] = options | {"include_usage": True}
+    return Admitted(
+        rules,
+        api,
+        model,
+        _amended(body, request, changes) if changes else body,
+        _max_output(api, request),
+        "stream_options" in changes,
+        found.risks,
+        found.images,
+        found.has_documents,
+    )
 
 
-def _only(found: dict[str, Any], allowed: set[str], prefix: str) -> None:
-    if unknown := found.keys() - allowed:
-        raise _Forbidden(prefix + min(unknown), "not a field that the gateway lets through")
+def _max_output(api: Api, request: Object) -> int | None:
+    most = 0
+    for field in OUTPUT_CAPS[api]:
+        if (cap := request.get(field)) is not None:
+            if type(cap) is not int or not 0 <= cap < 1 << 31:
+                raise Forbidden(field, "not a number of tokens")
+            most = max(most, cap)
+    return most or None
 
 
-def _objects(value: Any, field: str) -> list[tuple[str, dict[str, Any]]]:
-    if value is None:
-        return []
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise _Forbidden(field, "not a list of objects")
-    return [(f"{field}[{index}]", item) for index, item in enumerate(value)]
+def _is_provider_itself(route: Route) -> bool:
+    return route.base_url == PROVIDERS[route.provider.name].base_url
+
+
+def _amended(body: bytes, request: Object, changes: dict[str, Any]) -> bytes:
+    """Where it can, it adds to the caller's own bytes, which is far quicker than encoding them again."""
+    if changes.keys() & request.keys():
+        return json.dumps(request | changes).encode()
+    return body[: body.rindex(b"}")] + b"," + json.dumps(changes).encode()[1:]

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from ..formats.judge import Route
+from ..formats.provider_errors import back_off
 from ..formats.verdicts import Failed
-from .line import Attempt
-from .throttle import back_off
+from .call import Attempt
 
 MAX_FAILURES = 5
 MAX_RATE_LIMITS = 100
@@ -44,6 +44,8 @@ def decide(route: Route, attempt: Attempt, standing: Standing) -> Retry | SlowDo
     match attempt.error.kind if attempt.error else "unavailable":
         case "bad_key":
             return Stop(f"{route.base_url} rejected {key} ({attempt.detail}); set a valid key")
+        case "untrusted":
+            return Stop(f"{attempt.detail}; check base_url, or name your CA in SSL_CERT_FILE")
         case "no_credit":
             return Stop(f"{said}; the account is out of credit, so add some or raise its limit")
         case "forbidden" | "not_found" if not standing.has_served:

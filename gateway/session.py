@@ -1,31 +1,42 @@
-"""One judgment's calls: its policy, its quota, and its retries."""
+"""One sandbox's calls. Unlike a token's, they are tried again, paced, and held to the run's caps."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import anyio
+import anyio.lowlevel
 
-from ..formats.frames import ModelCall, ModelReply
+from ..formats.frames import ModelCall, ModelReply, Tunnel
 from ..formats.judge import Route
-from ..formats.provider_errors import error_body
-from ..formats.secrets import Redactor
 from ..formats.verdicts import Failed
 from ..store.journal import Inbox, Journal, Outbox, post
-from ..store.records import CallEnded, Caller, blob
-from .line import Attempt, Line, ProviderStop, Request
-from .policy import Admitted, Refused, admit
+from ..store.records import Caller
+from .call import Answer, Ask, Attempt, Call
+from .caps import Share
+from .desk import Desk, Providers, answer_from, charge
+from .line import Line, ProviderStop
+from .policy import Refused
+from .prices import no_price
+from .quota import Quota, units
 from .retries import Retry, SlowDown, Standing, Stop, decide
+from .tunnels import Tunnels
 
 CALLS_AT_ONCE = 16
 # Every refusal is logged, so a sandbox that keeps asking must not be able to fill the disk.
 MAX_REFUSALS = 256
-MAX_REFUSED_BODY_BYTES = 64 << 10
 
 
 class Held(NamedTuple):
-    """Whether any of the session's calls is waiting for the provider's limits. That time is not the judge's."""
+    """Whether any of the session's calls is waiting for the provider's limits or the run's caps. That time is
+    not the judge's."""
 
     waiting: bool
+
+
+ToGateway = ModelCall | Tunnel
+FromGateway = ModelReply | Tunnel | Held | Failed
+"""A `Failed` says why a tunnelled call came to nothing, which the program that made it may not."""
 
 
 class Session(NamedTuple):
@@ -34,118 +45,172 @@ class Session(NamedTuple):
     caller: Caller
     routes: tuple[Route, ...]
     max_calls: int
-    calls: Inbox[ModelCall]
-    answers: Outbox[ModelReply | Held]
+    calls: Inbox[ToGateway]
+    answers: Outbox[FromGateway]
     journal: Journal
+    token: str = ""
+    """What tunnelled requests must give as their key."""
+    planned_calls: int = 1
 
 
-class SessionServer:
-    def __init__(self, session: Session, lines: Mapping[str, Line], redactor: Redactor) -> None:
+class SessionDesk(Desk):
+    def __init__(self, session: Session, providers: Providers, caps: Quota, on_cap: Callable[[], None]) -> None:
+        super().__init__(session.caller, providers, Quota(session.max_calls, None), session.journal)
         self._session = session
-        self._lines = lines
-        self._redactor = redactor
-        self._calls_left = session.max_calls
-        self._refusals = 0
-        self._held = 0
-        self._places = anyio.Semaphore(CALLS_AT_ONCE, fast_acquire=True)
+        self._share = Share(caps, min(session.planned_calls, session.max_calls))
+        self._on_cap = on_cap
+        self._tasks = anyio.create_task_group()
+        self._refusals = self._held = self._under_way = self._parked = 0
+        self._cap_reached: str | None = None
+
+    @property
+    def cap_reached(self) -> str | None:
+        """Set once a cap has stopped this session, and its other calls have ended."""
+        return self._cap_reached if self._parked == self._under_way else None
 
     async def serve(self) -> None:
-        with self._session.calls, self._session.answers:
-            async with anyio.create_task_group() as calls:
-                async for call in self._session.calls:
-                    if self._refusals >= MAX_REFUSALS:
+        session = self._session
+        places = anyio.Semaphore(CALLS_AT_ONCE, fast_acquire=True)
+        with session.calls, session.answers:
+            async with self._tasks as tasks:
+                tunnels = Tunnels(session.token, self, _Stranger(self), self._tell, tasks)
+                async for message in session.calls:
+                    if self._refusals >= MAX_REFUSALS or tunnels.exhausted:
                         break
-                    await self._places.acquire()
-                    calls.start_soon(self._answer, call)
-                calls.cancel_scope.cancel()
+                    if isinstance(message, Tunnel):
+                        await tunnels.feed(message)
+                    else:
+                        await places.acquire()
+                        tasks.start_soon(self._reply_to, message, places)
+                tasks.cancel_scope.cancel()
+        self._share.release()
 
-    async def _answer(self, call: ModelCall) -> None:
-        await self._tell(await self._reply_to(call))
-        self._places.release()
+    async def answer(self, ask: Ask) -> Answer:
+        self._under_way += 1
+        try:
+            answer = await super().answer(ask)
+        finally:
+            self._under_way -= 1
+        if ask.listener and answer.failure:
+            await self._tell(answer.failure)
+        return answer
 
-    async def _reply_to(self, call: ModelCall) -> ModelReply:
-        route = next((route for route in self._session.routes if route.provider.name == call.provider), None)
-        if route is None:
-            decision: Admitted | Refused = Refused("provider", "not one that the rubric uses")
-        else:
-            decision = admit(route.provider, route.models, call.path, call.body)
-        if isinstance(decision, Refused):
-            failure = Failed("policy", f"the gateway refused the call: {decision.field}: {decision.reason}")
-            return await self._refuse(call, decision.model, failure)
-        # Charge up front: otherwise parallel calls could each spend the same remainder.
-        if self._calls_left == 0:
-            limit = self._session.max_calls
-            failure = Failed("quota", f"the judge has used its {limit} calls; raise max_calls in judge.toml")
-            return await self._refuse(call, decision.model, failure)
-        self._calls_left -= 1
-        return await self._forward(call, decision, self._lines[call.provider])
+    async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+        self._refusals += 1
+        if self._refusals > MAX_REFUSALS:
+            await anyio.sleep_forever()
+        return await super().refuse(ask, refused)
 
-    async def _forward(self, call: ModelCall, admitted: Admitted, line: Line) -> ModelReply:
-        request = self._request(call, call.body)
+    async def _reply_to(self, call: ModelCall, places: anyio.Semaphore) -> None:
+        response, failure = await self.answer(Ask(call.path, call.body, call.timeout, call.provider))
+        await self._tell(ModelReply(call.id, response.status, response.body, failure))
+        places.release()
+
+    async def _forward(self, call: Call) -> Answer | Refused:
+        route, line = call.admitted.rules.route, self._providers.line(call.admitted)
+        if call.worst is None and self._share.caps.max_cost is not None:
+            raise ProviderStop(f"--max-cost: {no_price(route.provider.name, call.admitted.model)}")
         failures = rate_limits = 0
         wait = 0.0
-        while True:
-            if wait or not line.throttle.enter_nowait():
-                await self._wait_for_turn(line, wait)
-            sent_at = anyio.current_time()
-            try:
-                attempt = await line.call(request, admitted, call.timeout, self._session.journal)
-            finally:
-                line.throttle.leave()
+        attempt = None
+        while self.quota.hold(1, 0):
+            attempt, sent_at = await self._try(call, line, wait)
             if attempt.outcome == "answered":
-                return _reply(call, attempt, None)
+                line.throttle.served()
+                return answer_from(attempt)
+            if attempt.streamed:
+                return answer_from(attempt, Failed("provider_error", attempt.detail or ""))
             if attempt.error and attempt.error.kind == "rate_limit":
                 rate_limits += 1
             else:
                 failures += 1
             troubled_for = anyio.current_time() - (line.troubled_since or sent_at)
             standing = Standing(failures, rate_limits, line.has_served, troubled_for, line.given_up)
-            match decide(line.route, attempt, standing):
+            match decide(route, attempt, standing):
                 case Stop(reason):
                     raise ProviderStop(reason)
                 case Failed() as failure:
                     line.given_up += failure.cause == "provider_error"
-                    self._calls_left += attempt.outcome == "turned_away"
-                    return _reply(call, attempt, failure)
+                    return answer_from(attempt, failure)
                 case SlowDown(asked):
                     line.throttle.limited(sent_at, asked)
                     wait = 0.0
                 case Retry(wait, everyone):
                     line.throttle.pause(wait if everyone else 0)
-            # A call that was turned away keeps its charge for the next try; any other has used it.
-            if attempt.outcome != "turned_away":
-                if self._calls_left == 0:
-                    return _reply(call, attempt, Failed("provider_error", f"{attempt.detail}; no call is left"))
-                self._calls_left -= 1
+        if attempt:
+            return answer_from(attempt, Failed("provider_error", f"{attempt.detail}; no call is left"))
+        used = f"the judge has used its {self.quota.max_calls} calls; raise max_calls in judge.toml"
+        return Refused("quota", used, call.admitted.model, "quota")
 
-    async def _wait_for_turn(self, line: Line, wait: float) -> None:
-        self._held += 1
-        await self._tell(Held(True))
-        await anyio.sleep(wait)
-        await line.throttle.enter()
-        self._held -= 1
+    async def _try(self, call: Call, line: Line, wait: float) -> tuple[Attempt, float]:
+        """Settles the one call that the session's quota holds for it."""
+        attempt, worst = Attempt(), units(call.worst or 0)
+        has_share = has_turn = False
+        spent = 0, 0
         try:
-            await self._tell(Held(self._held > 0))
-        except BaseException:
-            line.throttle.leave()
-            raise
+            has_share = self._share.take(worst)
+            has_turn = has_share and not wait and line.throttle.enter_nowait()
+            if not has_turn:
+                async with self._holding():
+                    if not has_share:
+                        await self._wait_for_share(worst)
+                        has_share = True
+                    await anyio.sleep(wait)
+                    await line.throttle.enter()
+                    has_turn = True
+            sent_at = anyio.current_time()
+            try:
+                await line.call(call, attempt, self._journal)
+            finally:
+                spent = charge(call, attempt)
+        finally:
+            if has_turn:
+                line.throttle.leave()
+            if has_share:
+                self._share.settle(worst, *spent)
+            self.quota.settle(1, 0, spent[0])
+        return attempt, sent_at
 
-    async def _refuse(self, call: ModelCall, model: str | None, failure: Failed) -> ModelReply:
-        self._refusals += 1
-        request = self._request(call, call.body[:MAX_REFUSED_BODY_BYTES])
-        started = request.started(model)
-        ended = CallEnded(id=started.id, outcome="refused", status=400, detail=failure.detail)
-        await self._session.journal.note(request.body, started, ended)
-        return ModelReply(call.id, 400, error_body(f"hemra_{failure.cause}", failure.detail), failure)
+    async def _wait_for_share(self, worst: int) -> None:
+        while not self._share.take(worst):
+            if obstacle := self._share.obstacle(worst):
+                # An error would become a failed judgment, so the call waits for the run to stop.
+                self._cap_reached = obstacle
+                self._parked += 1
+                self._on_cap()
+                try:
+                    await anyio.sleep_forever()
+                finally:
+                    self._parked -= 1
+            await self._share.caps.settled()
 
-    def _request(self, call: ModelCall, body: bytes) -> Request:
-        return Request(self._session.caller, call.provider, call.path, blob(self._redactor.data(body)))
+    @asynccontextmanager
+    async def _holding(self) -> AsyncIterator[None]:
+        self._held += 1
+        try:
+            await self._tell(Held(True))
+            yield
+        finally:
+            self._held -= 1
+            # In a task of its own: a tunnelled call can be abandoned here, and the judge's clock must run again.
+            self._tasks.start_soon(self._tell_held)
 
-    async def _tell(self, message: ModelReply | Held) -> None:
+    async def _tell_held(self) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        await self._tell(Held(self._held > 0))
+
+    async def _tell(self, message: FromGateway) -> None:
         await post(self._session.answers, message)
 
 
-def _reply(call: ModelCall, attempt: Attempt, failure: Failed | None) -> ModelReply:
-    if attempt.response is None:
-        return ModelReply(call.id, 502, error_body("hemra_upstream", attempt.detail or ""), failure)
-    return ModelReply(call.id, attempt.response.status, attempt.response.body, failure)
+class _Stranger(Desk):
+    """For a program in the sandbox that was not given the token, such as the agent's own code."""
+
+    def __init__(self, desk: SessionDesk) -> None:
+        self._desk = desk
+
+    def screen(self, method: str, path: str) -> Refused:
+        return Refused("authorization", "not this sandbox's key", code="token", status=401)
+
+    async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+        return await self._desk.refuse(ask, refused)

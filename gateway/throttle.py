@@ -1,28 +1,10 @@
 """One provider's pace, shared by all its callers: a rate limit slows everyone down together."""
 
 import math
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 import anyio
 
-
-def retry_after(headers: dict[bytes, bytes]) -> float | None:
-    """The wait in seconds that the provider asked for."""
-    in_milliseconds = b"retry-after-ms" in headers
-    text = headers.get(b"retry-after-ms" if in_milliseconds else b"retry-after", b"").decode("latin-1")
-    try:
-        seconds = float(text) / (1000 if in_milliseconds else 1)
-    except ValueError:
-        try:
-            seconds = (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            return None
-    return max(seconds, 0.0) if math.isfinite(seconds) else None
-
-
-def back_off(failures: int) -> float:
-    return min(0.25 * 2.0 ** min(failures, 7), 30.0)
+from ..formats.provider_errors import back_off
 
 
 class Throttle:

@@ -1,27 +1,18 @@
 """Kept-alive HTTP/1.1 connections to one provider. Redirects are not followed, so the key goes nowhere else."""
 
-import select
-import ssl
-from functools import cache
+import time
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-import anyio
 import h11
-from anyio.abc import ByteStream, SocketAttribute
-from anyio.streams.tls import TLSStream
+
+from .dialling import Dialler
+from .sockets import SocketStream
 
 MAX_REPLY_BYTES = 16 << 20
-_CONNECT_SECONDS = 15
 _IDLE_SECONDS = 50
+_MOST_IDLE = 256
 
-
-class Unreachable(Exception):
-    """No connection was made, so nothing was sent."""
-
-
-class Untrusted(Unreachable):
-    """The server's certificate does not prove that it is the provider."""
+Headers = dict[bytes, bytes]
 
 
 class Broken(Exception):
@@ -30,108 +21,82 @@ class Broken(Exception):
 
 class Response(NamedTuple):
     status: int
-    headers: dict[bytes, bytes]
+    headers: Headers
     body: bytes
 
 
-class _Connection:
-    def __init__(self, stream: ByteStream) -> None:
+class Connection:
+    def __init__(self, stream: SocketStream) -> None:
         self.stream = stream
         self.http = h11.Connection(h11.CLIENT)
         self.idle_since = 0.0
-        self._poll = select.poll()
-        self._poll.register(stream.extra(SocketAttribute.raw_socket).fileno(), select.POLLIN)
 
     def is_fresh(self) -> bool:
         """An idle connection is readable only when the server has closed it."""
-        return anyio.current_time() - self.idle_since < _IDLE_SECONDS and not self._poll.poll(0)
+        return time.monotonic() - self.idle_since < _IDLE_SECONDS and not self.stream.is_readable()
 
-    async def exchange(self, request: h11.Request, body: bytes) -> Response:
-        events = (request, h11.Data(body), h11.EndOfMessage())
-        await self.stream.send(b"".join([self.http.send(event) or b"" for event in events]))
-        head = None
-        content = bytearray()
-        while not isinstance(event := self.http.next_event(), h11.EndOfMessage):
-            if event is h11.NEED_DATA:
-                try:
-                    self.http.receive_data(await self.stream.receive())
-                except anyio.EndOfStream:
-                    self.http.receive_data(b"")
-            elif isinstance(event, h11.Response):
-                head = event
-            elif isinstance(event, h11.Data):
-                content += event.data
-                if len(content) > MAX_REPLY_BYTES:
-                    raise Broken(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MB")
-            elif not isinstance(event, h11.InformationalResponse):
-                raise Broken("the provider closed the connection")
-        assert head is not None
-        return Response(head.status_code, dict(head.headers), bytes(content))
-
-
-class Upstream:
-    def __init__(self, base_url: str) -> None:
-        parts = urlsplit(base_url)
-        self._origin = f"{parts.scheme}://{parts.netloc}"
-        self._authority = parts.netloc
-        self._host = parts.hostname or ""
-        self._secure = parts.scheme == "https"
-        self._port = parts.port or (443 if self._secure else 80)
-        self._idle: list[_Connection] = []
-
-    async def post(self, url: str, headers: list[tuple[str, str]], body: bytes) -> Response:
-        """If cancelled, the connection is closed, which tells the provider to stop."""
-        standard = [
-            ("host", self._authority),
-            ("user-agent", "hemra"),
-            ("content-type", "application/json"),
-            ("accept-encoding", "identity"),
-            ("content-length", str(len(body))),
-        ]
-        request = h11.Request(method="POST", target=url[len(self._origin) :], headers=standard + headers)
-        connection = await self._connection()
+    async def post(self, target: bytes, headers: Headers, body: bytes) -> tuple[int, Headers]:
+        """The reply's status and headers."""
+        sized = [*headers.items(), (b"content-length", b"%d" % len(body))]
+        events = (h11.Request(method=b"POST", target=target, headers=sized), h11.Data(body), h11.EndOfMessage())
         try:
-            return await connection.exchange(request, body)
-        except (OSError, anyio.BrokenResourceError, h11.RemoteProtocolError) as error:
-            # h11's messages quote what the server sent, which could be the key.
-            raise Broken(f"the connection broke ({type(error).__name__})") from None
-        finally:
-            if connection.http.our_state is h11.DONE and connection.http.their_state is h11.DONE:
-                connection.http.start_next_cycle()
-                connection.idle_since = anyio.current_time()
-                self._idle.append(connection)
-            else:
-                await anyio.aclose_forcefully(connection.stream)
+            await self.stream.send(b"".join([self.http.send(event) or b"" for event in events]))
+        except OSError as error:
+            raise _broken(error) from None
+        while not isinstance(head := await self._next_event(), h11.Response):
+            if not isinstance(head, h11.InformationalResponse):
+                raise Broken("the provider closed the connection")
+        return head.status_code, dict(head.headers)
 
-    async def aclose(self) -> None:
-        while self._idle:
-            await anyio.aclose_forcefully(self._idle.pop().stream)
+    async def read_some(self) -> bytes:
+        """Empty at the end of the reply."""
+        event = await self._next_event()
+        return event.data if isinstance(event, h11.Data) else b""
 
-    async def _connection(self) -> _Connection:
+    async def read_all(self) -> bytes:
+        content = bytearray()
+        while data := await self.read_some():
+            content += data
+            if len(content) > MAX_REPLY_BYTES:
+                raise Broken(f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MB")
+        return bytes(content)
+
+    async def _next_event(self) -> object:
+        try:
+            while (event := self.http.next_event()) is h11.NEED_DATA:
+                self.http.receive_data(await self.stream.receive())
+        except (OSError, h11.RemoteProtocolError) as error:
+            raise _broken(error) from None
+        return event
+
+
+def _broken(error: Exception) -> Broken:
+    # h11's messages quote what the server sent, which could be the key.
+    return Broken(f"the connection broke ({type(error).__name__})")
+
+
+class Pool:
+    def __init__(self, dialler: Dialler) -> None:
+        self._dialler = dialler
+        self._idle: list[Connection] = []
+
+    async def take(self) -> Connection:
         while self._idle:
             if (connection := self._idle.pop()).is_fresh():
                 return connection
-            await anyio.aclose_forcefully(connection.stream)
-        try:
-            with anyio.fail_after(_CONNECT_SECONDS):
-                return _Connection(await self._connect())
-        except ssl.SSLCertVerificationError as error:
-            raise Untrusted(f"the certificate of {self._origin} is not trusted: {error.verify_message}") from None
-        except (OSError, anyio.BrokenResourceError, anyio.EndOfStream) as error:
-            reason = str(error.__cause__ or error) or "no answer"
-            raise Unreachable(f"cannot connect to {self._origin}: {reason}") from None
+            connection.stream.close()
+        return Connection(await self._dialler.dial())
 
-    async def _connect(self) -> ByteStream:
-        stream = await anyio.connect_tcp(self._host, self._port)
-        if not self._secure:
-            return stream
-        try:
-            return await TLSStream.wrap(stream, hostname=self._host, ssl_context=_tls(), standard_compatible=False)
-        except BaseException:
-            await anyio.aclose_forcefully(stream)
-            raise
+    def give_back(self, connection: Connection) -> None:
+        """One that is in the middle of a call is closed, which tells the provider to stop."""
+        http = connection.http
+        if http.our_state is h11.DONE and http.their_state is h11.DONE and len(self._idle) < _MOST_IDLE:
+            http.start_next_cycle()
+            connection.idle_since = time.monotonic()
+            self._idle.append(connection)
+        else:
+            connection.stream.close()
 
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().stream.close()

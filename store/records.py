@@ -156,6 +156,8 @@ class CallStarted(Event, kw_only=True):
     path: str
     model: str | None
     request: str
+    reserved: float | None = None
+    """The most that it can cost, which a budget is charged if the real cost is never known."""
 
 
 CallOutcome = Literal["answered", "error", "turned_away", "refused", "timeout", "broken", "cancelled"]
@@ -172,6 +174,12 @@ class CallEnded(Event, kw_only=True):
     reply: str | None = None
     usage: Usage | None = None
     cost: float | None = None
+    earlier: tuple[str, ...] = ()
+    """A long stream is stored in pieces as it passes. These come before `reply`."""
+
+    @property
+    def reply_pieces(self) -> tuple[str, ...]:
+        return (*self.earlier, self.reply) if self.reply else ()
 
     @property
     def counts(self) -> bool:

@@ -1,7 +1,7 @@
 """A scripted model provider: a real HTTP server on loopback that speaks OpenAI's and Anthropic's APIs.
 
-A script is a function from a `Request` to what the model says (a dict or text), to a whole `Response`,
-or to `RESET` or `HANG`.
+A script is a function from a `Request` to what the model says (a dict or text), to a whole `Response`
+or `Stream`, or to `RESET` or `HANG`.
 """
 
 import json
@@ -21,6 +21,13 @@ class Response:
     status: int
     body: object
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Stream:
+    """Server-sent events, in pieces of bytes that are each sent at once. `RESET` or `HANG` may be a piece."""
+
+    pieces: object
 
 
 @dataclass
@@ -96,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
             request = Request(self.path, headers, raw, len(provider.requests), self.client_address[1])
             provider.requests.append(request)
         answer = provider.script(request)
+        if isinstance(answer, Stream) and (answer := self._stream(answer.pieces)) is None:
+            return
         if answer is HANG:
             provider.closing.wait()
         if answer is RESET or answer is HANG:
@@ -110,6 +119,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    def _stream(self, pieces):
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        for piece in pieces:
+            if piece is RESET or piece is HANG:
+                return piece
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+        self.wfile.write(b"0\r\n\r\n")
+        return None
 
     def log_message(self, *_):
         pass

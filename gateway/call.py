@@ -1,0 +1,93 @@
+"""A request on its way through the gateway, and what comes of it."""
+
+import os
+import time
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from ..formats.provider_errors import ProviderError, error_body, retry_after
+from ..formats.usage import Usage
+from ..formats.verdicts import Failed
+from ..store.records import Caller, CallOutcome, CallStarted
+from .policy import Admitted
+from .prices import Tariff
+from .upstream import Headers, Response
+
+
+class Listener(Protocol):
+    """Takes a streamed reply. Its waiting is the back-pressure on the provider."""
+
+    async def begin(self, headers: Headers) -> None: ...
+    async def pass_on(self, data: bytes) -> None: ...
+
+
+class Ask(Struct):
+    """What a caller sent."""
+
+    path: str
+    body: bytes
+    seconds: float
+    """For the whole reply, or for each piece of a stream."""
+    provider: str | None = None
+    query: bytes = b""
+    headers: Headers = {}
+    """Those that the provider is to see."""
+    listener: Listener | None = None
+
+
+class Call(NamedTuple):
+    caller: Caller
+    ask: Ask
+    admitted: Admitted
+    tariff: Tariff | None
+    worst: float | None
+    """The most that it can cost, if that is known."""
+
+
+class Attempt(Struct):
+    """One try at a call. It is filled in as the try goes, so it is right however that ends."""
+
+    outcome: CallOutcome = "cancelled"
+    sent: bool = False
+    detail: str | None = None
+    response: Response | None = None
+    error: ProviderError | None = None
+    streamed: bool = False
+    """The listener has had part of it, so it cannot be tried again."""
+    ended_cleanly: bool = False
+    earlier: list[str] = []
+    usage: Usage | None = None
+    cost: float | None = None
+
+    @property
+    def wait(self) -> float | None:
+        return retry_after(self.response.headers) if self.response else None
+
+
+class Answer(NamedTuple):
+    response: Response
+    """Of a stream, only the status means anything: 200 if its body ended in good order."""
+    failure: Failed | None = None
+
+
+def started(
+    caller: Caller, provider: str, path: str, model: str | None, request: str, worst: float | None = None
+) -> CallStarted:
+    return CallStarted(
+        id=os.urandom(10).hex(),
+        at=time.time(),
+        caller=caller,
+        provider=provider,
+        path=path,
+        model=model,
+        request=request,
+        reserved=worst,
+    )
+
+
+def own_error(status: int, code: str, message: str, field: str | None = None) -> Response:
+    """An error of the gateway's own. Only a passing one invites another try."""
+    retry = b"true" if status in (408, 502, 503, 504) else b"false"
+    headers = {b"content-type": b"application/json", b"x-should-retry": retry}
+    return Response(status, headers, error_body(status, f"hemra_{code}", message, field))

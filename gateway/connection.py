@@ -1,0 +1,228 @@
+"""Serves one HTTP/1.1 connection, be it a socket or a tunnel from a sandbox."""
+
+import sys
+from http import HTTPStatus
+from typing import NamedTuple, Protocol
+
+import h11
+import trio
+
+from .call import Ask
+from .desk import Desk
+from .policy import Refused
+from .sockets import Stream
+from .upstream import Headers, Response
+
+# Any other header could pick an account, or change how the body is read.
+_FORWARDED = frozenset({b"anthropic-version", b"anthropic-beta"})
+_LINGER_SECONDS = 2
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+
+
+class Limits(NamedTuple):
+    header_bytes: int = 32 << 10
+    body_bytes: int = 32 << 20
+    idle_seconds: float = 60
+    """For a request's head to arrive, for its body, and for the caller to take each piece of the reply."""
+    reply_seconds: float = 600
+    """Of the provider's silence."""
+
+
+class Service(Protocol):
+    limits: Limits
+    room: int
+    """Bytes of request bodies that its connections may still hold, all together."""
+    closing: bool
+
+    def desk(self, token: bytes) -> Desk:
+        """A token that is no good gets a desk that refuses."""
+
+    def page(self, path: str, token: bytes) -> Response | None:
+        """What a GET of this path shows, if anything."""
+
+
+class _Refusal(Exception):
+    def __init__(self, refused: Refused) -> None:
+        self.refused = refused
+
+
+class HttpConnection:
+    def __init__(self, stream: Stream, service: Service) -> None:
+        self._stream = stream
+        self._service = service
+        self._limits = service.limits
+        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=self._limits.header_bytes)
+        self._scope = trio.CancelScope()
+        self._held = 0
+        self._head_only = False
+        self.has_request = False
+        self.is_calling = False
+
+    def abandon(self) -> None:
+        self._scope.cancel()
+
+    async def serve(self) -> None:
+        """Returns when the connection should be closed."""
+        with self._scope:
+            try:
+                while await self._serve_request():
+                    self._http.start_next_cycle()
+                    self.has_request = self._head_only = False
+                if self._http.their_state in (h11.SEND_BODY, h11.ERROR):
+                    await self._linger()
+            except OSError:
+                pass
+
+    async def begin(self, headers: Headers) -> None:
+        self._make_room()
+        await self._send(self._head(200, [*headers.items(), (b"cache-control", b"no-cache")]))
+
+    async def pass_on(self, data: bytes) -> None:
+        await self._send(self._http.send(h11.Data(data)))
+
+    async def _serve_request(self) -> bool:
+        """Whether another may follow."""
+        ask = Ask("", b"", self._limits.reply_seconds, listener=self)
+        desk = self._service.desk(b"")
+        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
+        try:
+            if not isinstance(head := await self._next_event(), h11.Request):
+                return False
+            self.has_request, self._head_only = True, head.method == b"HEAD"
+            headers = dict(head.headers)
+            token = _token(headers)
+            desk = self._service.desk(token)
+            ask.path = head.target.decode("latin-1").removesuffix("?beta=true")
+            if head.method != b"POST" and (page := self._service.page(ask.path, token)):
+                await self._read_body(headers, 0)
+                return await self._respond(page)
+            self._screen(desk, head, headers, ask.path)
+            ask.query = head.target[len(ask.path) :]
+            ask.headers = {name: b",".join(_all(head, name)) for name in headers.keys() & _FORWARDED}
+            ask.body = await self._read_body(headers, self._limits.body_bytes)
+            self._scope.deadline, self.is_calling = float("inf"), True
+            answer = await desk.answer(ask)
+        except _Refusal as refusal:
+            # The query is where some clients put their key.
+            ask.path = ask.path.partition("?")[0]
+            answer = await desk.refuse(ask, refusal.refused)
+        finally:
+            self.is_calling = False
+            self._make_room()
+        return await self._respond(answer.response)
+
+    def _screen(self, desk: Desk, head: h11.Request, headers: Headers, path: str) -> None:
+        if len(head.target) + sum(len(name) + len(value) for name, value in head.headers) > self._limits.header_bytes:
+            raise self._head_too_large()
+        if refused := desk.screen(head.method.decode(), path):
+            if refused.code == "policy" and headers.get(b"upgrade", b"").lower() == b"websocket":
+                # This status makes Codex turn to POST at once.
+                refused = Refused("upgrade", "the gateway does not serve WebSockets; use POST", status=426)
+            raise _Refusal(refused)
+        if b"transfer-encoding" in headers and b"content-length" in headers:
+            raise _Refusal(Refused("content-length", "cannot stand beside transfer-encoding"))
+
+    async def _read_body(self, headers: Headers, limit: int) -> bytes:
+        if int(headers.get(b"content-length", 0)) > limit:
+            raise _too_large(limit)
+        if self._http.they_are_waiting_for_100_continue:
+            await self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
+        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
+        body = bytearray()
+        while isinstance(event := await self._next_event(), h11.Data):
+            self._hold(len(event.data), limit)
+            body += event.data
+        if (encoding := headers.get(b"content-encoding", b"identity")) == b"identity":
+            return bytes(body)
+        plain = _decompress(encoding, bytes(body), limit)
+        self._hold(len(plain) - len(body), limit)
+        return plain
+
+    def _hold(self, size: int, limit: int) -> None:
+        self._held += size
+        self._service.room -= size
+        if self._held > limit:
+            raise _too_large(limit)
+        if self._service.room < 0:
+            raise _Refusal(Refused("body", "the gateway holds all the requests that it can", None, "limit", 503))
+
+    def _make_room(self) -> None:
+        self._service.room += self._held
+        self._held = 0
+
+    async def _next_event(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                self._http.receive_data(await self._stream.receive())
+        except h11.RemoteProtocolError as error:
+            if error.error_status_hint == 431:
+                raise self._head_too_large() from None
+            # h11's message quotes the request, which may hold a token.
+            raise _Refusal(Refused("request", "not a whole, well-formed HTTP/1.1 request")) from None
+        return event
+
+    def _head_too_large(self) -> _Refusal:
+        return _Refusal(
+            Refused("headers", f"over the limit of {self._limits.header_bytes:,} bytes", None, "limit", 431)
+        )
+
+    async def _respond(self, response: Response) -> bool:
+        http = self._http
+        if http.our_state is h11.SEND_BODY:
+            # A stream that broke must not look whole, so it gets no last chunk.
+            if response.status == 200:
+                await self._send(http.send(h11.EndOfMessage()))
+        else:
+            head = self._head(
+                response.status, [*response.headers.items(), (b"content-length", b"%d" % len(response.body))]
+            )
+            body = b"" if self._head_only else http.send(h11.Data(response.body))
+            await self._send(head + body + http.send(h11.EndOfMessage()))
+        return http.our_state is h11.DONE and http.their_state is h11.DONE and not self._service.closing
+
+    def _head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
+        if self._service.closing or self._http.their_state is not h11.DONE:
+            headers.append((b"connection", b"close"))
+        return self._http.send(h11.Response(status_code=status, headers=headers, reason=_PHRASES.get(status, b"")))
+
+    async def _send(self, data: bytes) -> None:
+        """Once the caller has gone, the next wait ends the call."""
+        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
+        try:
+            await self._stream.send(data)
+        except OSError:
+            self.abandon()
+        self._scope.deadline = float("inf")
+
+    async def _linger(self) -> None:
+        """Closing on a caller that is still sending would reset the connection before it reads the refusal."""
+        self._scope.deadline = trio.current_time() + _LINGER_SECONDS
+        while await self._stream.receive():
+            pass
+
+
+def _token(headers: Headers) -> bytes:
+    scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+    return headers.get(b"x-api-key") or (bearer.strip() if scheme.lower() == b"bearer" else b"")
+
+
+def _all(head: h11.Request, wanted: bytes) -> list[bytes]:
+    return [value for name, value in head.headers if name == wanted]
+
+
+def _too_large(limit: int) -> _Refusal:
+    return _Refusal(Refused("body", f"over the limit of {limit:,} bytes", None, "limit", 413))
+
+
+def _decompress(encoding: bytes, body: bytes, limit: int) -> bytes:
+    """TypeSafe's SDK sends zstd, and cannot be told not to."""
+    if encoding != b"zstd":
+        raise _Refusal(Refused("content-encoding", "the gateway reads only plain and zstd bodies", status=415))
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        return zstd.ZstdDecompressor().decompress(body, max_length=limit + 1)
+    except zstd.ZstdError:
+        raise _Refusal(Refused("body", "not valid zstd")) from None

@@ -1,0 +1,88 @@
+"""Reads a streamed reply as it passes: server-sent events in, whole events out. No I/O."""
+
+import re
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..formats.providers import Api
+from ..formats.usage import Usage, WireUsage
+
+_EVENT_END = re.compile(rb"(?>\r\n|\r|\n){2}")
+_LONGEST_END = 4
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+
+
+class _Inner(Struct):
+    usage: WireUsage | None = None
+
+
+class _Event(Struct):
+    type: str | None = None
+    usage: WireUsage | None = None
+    choices: list[Raw] | None = None
+    message: _Inner | str | None = None
+    response: _Inner | None = None
+    error: object = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class EventReader:
+    def __init__(self, api: Api, hides_usage: bool) -> None:
+        self._api = api
+        self._hides_usage = hides_usage
+        self._usage: WireUsage | None = None
+        self._hid_last = False
+        self.pending = bytearray()
+        """The start of an event."""
+        self.finished = False
+        """The provider has said that the reply is whole."""
+        self.failed = False
+
+    @property
+    def usage(self) -> Usage | None:
+        """Counts are running totals, so those of a stream that broke off are not its usage."""
+        return self._usage.normalise(self._api) if self._usage and self.finished else None
+
+    def feed(self, data: bytes) -> bytes:
+        """What to pass on. Only whole events, so that a key is never split between two pieces."""
+        searched = max(len(self.pending) - _LONGEST_END, 0)
+        self.pending += data
+        if self._hid_last and self.pending:
+            # The line feed of a hidden event's last CRLF may come on its own.
+            self.pending, self._hid_last = self.pending.removeprefix(b"\n"), False
+        passed = []
+        start = 0
+        for end in [match.end() for match in _EVENT_END.finditer(self.pending, searched)]:
+            event, start = bytes(self.pending[start:end]), end
+            if self._read(event):
+                passed.append(event)
+            else:
+                self._hid_last = end == len(self.pending) and event.endswith(b"\r")
+        del self.pending[:start]
+        return b"".join(passed)
+
+    def close(self) -> bytes:
+        """The rest, once the body has ended in good order. Some chat servers end without saying so."""
+        rest, self.pending = bytes(self.pending), bytearray()
+        passes = self._read(rest)
+        self.finished |= self._api == "chat" and self._usage is not None and not self.failed
+        return rest if passes else b""
+
+    def _read(self, raw: bytes) -> bool:
+        """Whether the event is passed on."""
+        data = b"\n".join([line[5:] for line in raw.splitlines() if line.startswith(b"data:")])
+        try:
+            event = _EVENT.decode(data)
+        except (ValueError, RecursionError):
+            self.finished |= data.strip() == b"[DONE]" and not self.failed
+            return True
+        self.failed |= event.error is not None or event.type in ("error", "response.failed")
+        self.finished |= event.type in _LAST_EVENTS
+        inner = event.response or event.message
+        if usage := event.usage or (inner.usage if isinstance(inner, _Inner) else None):
+            newer = {name: count for name, count in msgspec.structs.asdict(usage).items() if count is not None}
+            self._usage = msgspec.structs.replace(self._usage or usage, **newer)
+        return not (self._hides_usage and event.usage is not None and not event.choices and event.error is None)

@@ -1,0 +1,59 @@
+"""Exact limits on calls and cost. A call's worst case is held before it leaves, and settled when it ends."""
+
+import math
+
+import anyio
+
+# Whole billionths of a dollar, so that holding and releasing never leaves a remainder.
+_UNITS = 1_000_000_000
+
+
+def units(dollars: float) -> int:
+    return round(dollars * _UNITS)
+
+
+def dollars(amount: float) -> float:
+    return amount / _UNITS
+
+
+class Quota:
+    """Costs are in `units`."""
+
+    def __init__(self, max_calls: int | None, max_cost: float | None, calls: int = 0, cost: float = 0.0) -> None:
+        """`calls` and `cost` are spent already."""
+        self.max_calls = max_calls
+        self.max_cost = max_cost
+        self.calls_left = math.inf if max_calls is None else max_calls - calls
+        self.cost_left = math.inf if max_cost is None else units(max_cost) - units(cost)
+        self.calls_held = self.cost_held = 0
+        self._changed: anyio.Event | None = None
+
+    @property
+    def calls_free(self) -> float:
+        return self.calls_left - self.calls_held
+
+    @property
+    def cost_free(self) -> float:
+        return self.cost_left - self.cost_held
+
+    def hold(self, calls: int, cost: int) -> bool:
+        if calls > self.calls_free or cost > self.cost_free:
+            return False
+        self.calls_held += calls
+        self.cost_held += cost
+        return True
+
+    def settle(self, calls: int, cost: int, spent_calls: int = 0, spent_cost: int = 0) -> None:
+        """Ends a hold."""
+        self.calls_held -= calls
+        self.cost_held -= cost
+        self.calls_left -= spent_calls
+        self.cost_left -= spent_cost
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    async def settled(self) -> None:
+        """Waits for the next hold to end."""
+        self._changed = self._changed or anyio.Event()
+        await self._changed.wait()

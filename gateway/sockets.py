@@ -1,0 +1,77 @@
+"""A socket, plain or TLS, as a byte stream. It calls trio directly and yields only when it must wait: every
+call passes through here four times."""
+
+import select
+import socket
+import ssl
+from typing import Protocol
+
+from trio.lowlevel import notify_closing, wait_readable, wait_writable
+
+_READ_BYTES = 1 << 18
+
+
+class Stream(Protocol):
+    async def send(self, data: bytes) -> None:
+        """Raises `OSError` once the other end has gone."""
+
+    async def receive(self) -> bytes:
+        """Empty once the other end has closed."""
+
+
+class SocketStream:
+    def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(False)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket = connected
+        self._poll = select.poll()
+        self._poll.register(connected.fileno(), select.POLLIN)
+
+    async def start_tls(self, context: ssl.SSLContext, hostname: str | None) -> None:
+        """As the client of `hostname`, or else as a server."""
+        self._socket = secured = context.wrap_socket(
+            self._socket, server_side=hostname is None, server_hostname=hostname, do_handshake_on_connect=False
+        )
+        while True:
+            try:
+                return secured.do_handshake()
+            except ssl.SSLWantReadError:
+                await wait_readable(secured)
+            except ssl.SSLWantWriteError:
+                await wait_writable(secured)
+
+    async def send(self, data: bytes) -> None:
+        unsent = memoryview(data)
+        while unsent:
+            try:
+                unsent = unsent[self._socket.send(unsent) :]
+            except (BlockingIOError, ssl.SSLWantWriteError):
+                await wait_writable(self._socket)
+            except ssl.SSLWantReadError:
+                await wait_readable(self._socket)
+
+    async def receive(self) -> bytes:
+        # A read takes a whole TLS record, so none is ever left waiting above the socket.
+        while True:
+            await wait_readable(self._socket)
+            try:
+                return self._socket.recv(_READ_BYTES)
+            except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                continue
+
+    def is_readable(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def has_hung_up(self) -> bool:
+        """For a peer that should be silent. Over TLS its goodbye is data, so any data counts."""
+        if not self.is_readable():
+            return False
+        try:
+            return isinstance(self._socket, ssl.SSLSocket) or not self._socket.recv(1, socket.MSG_PEEK)
+        except OSError:
+            return True
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            notify_closing(self._socket)
+            self._socket.close()
