@@ -63,7 +63,7 @@ class Court:
         folders = evidence.folders | ({RUBRIC} if self._rubric_files else set())
         token = f"hemra-{os.urandom(16).hex()}"
         routes, planned = self._judge.routes, self._judge.planned_calls
-        with calls, answers:
+        with calls, answers, calls_inbox, answers_outbox:
             session = Session(caller, routes, settings.max_calls, calls_inbox, answers_outbox, journal, token, planned)
             await post(self._gateway, session)
             try:

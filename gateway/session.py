@@ -1,7 +1,7 @@
 """One sandbox's calls. Unlike a token's, they are tried again, paced, and held to the run's caps."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import anyio
@@ -40,7 +40,9 @@ FromGateway = ModelReply | Tunnel | Held | Failed
 
 
 class Session(NamedTuple):
-    """Closing `calls` abandons the calls in flight. `answers` closes once all of them are in the journal."""
+    """Closing `calls` abandons the calls in flight. `answers` closes once all of them are in the journal.
+
+    A gateway that stops leaves both open, so that its stop cancels the owner and never looks like a failure."""
 
     caller: Caller
     routes: tuple[Route, ...]
@@ -71,18 +73,19 @@ class SessionDesk(Desk):
     async def serve(self) -> None:
         session = self._session
         places = anyio.Semaphore(CALLS_AT_ONCE, fast_acquire=True)
-        with session.calls, session.answers:
-            async with self._tasks as tasks:
-                tunnels = Tunnels(session.token, self, _Stranger(self), self._tell, tasks)
-                async for message in session.calls:
-                    if self._refusals >= MAX_REFUSALS or tunnels.exhausted:
-                        break
-                    if isinstance(message, Tunnel):
-                        await tunnels.feed(message)
-                    else:
-                        await places.acquire()
-                        tasks.start_soon(self._reply_to, message, places)
-                tasks.cancel_scope.cancel()
+        async with self._tasks as tasks:
+            tunnels = Tunnels(session.token, self, _Stranger(self), self._tell, tasks)
+            async for message in session.calls:
+                if self._refusals >= MAX_REFUSALS or tunnels.exhausted:
+                    break
+                if isinstance(message, Tunnel):
+                    await tunnels.feed(message)
+                else:
+                    await places.acquire()
+                    tasks.start_soon(self._reply_to, message, places)
+            tasks.cancel_scope.cancel()
+        session.calls.close()
+        session.answers.close()
         self._share.release()
 
     async def answer(self, ask: Ask) -> Answer:
@@ -200,7 +203,8 @@ class SessionDesk(Desk):
         await self._tell(Held(self._held > 0))
 
     async def _tell(self, message: FromGateway) -> None:
-        await post(self._session.answers, message)
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # The owner was cancelled first.
+            await post(self._session.answers, message)
 
 
 class _Stranger(Desk):

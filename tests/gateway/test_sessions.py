@@ -99,7 +99,7 @@ class Run:
         calls, inbox = anyio.create_memory_object_stream(1)
         outbox, answers = anyio.create_memory_object_stream(1)
         session = Session(Caller("judge"), self.routes, max_calls, inbox, outbox, self._journal, TOKEN, planned)
-        with calls, answers:
+        with calls, answers, inbox, outbox:
             await self._sessions.send(session)
             yield Guest(calls, answers)
             calls.close()
