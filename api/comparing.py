@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..report import comparison
 from ..report.comparison import Comparison, Question, Standings
-from ..report.table import Tables
+from ..report.tables import Tables
 from ..store.folder import Store
 
 BY_REWARD = Question()

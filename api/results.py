@@ -32,7 +32,7 @@ def trial_detail(store: Store, name: str, wanted: str, *, bodies: bool = False) 
         if len(matches) > 1:
             listed = ", ".join(f"{row.name} (id {row.id})" for row in matches[:10])
             raise InputError(f"{name}: {wanted!r} could be {len(matches)} trials; name one, such as {listed}")
-        row, table = matches[0], RunTable(name, run)
+        row, table = matches[0], RunTable(name, lambda: run)
         calls = [export_call(name, run, call, bodies=bodies) for call in run.calls(trial=row.id)]
         return TrialDetail(export_trial(table, table.position_of(row.id)), calls)
 

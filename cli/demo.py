@@ -2,6 +2,7 @@
 
 from ..api import comparing
 from ..api.demo import JUDGE, RUNS, run_demo
+from ..api.reporting import write_report
 from ..report.comparison import Question
 from ..store.folder import Store
 from .compare import print_comparison
@@ -25,12 +26,13 @@ def demo(*, sandbox: SandboxOption = "auto", json: JsonOption = False, store: St
         return exit_code(result)
     a, b = RUNS
     comparison = comparing.compare(Store(store), a, b, Question(JUDGE))
+    report = write_report(Store(store), list(RUNS))
     if json:
-        print_json({"note": _DISCLOSURE, "run": result, "comparison": comparison})
+        print_json({"note": _DISCLOSURE, "run": result, "comparison": comparison, "report": str(report)})
     else:
         say(f"{_DISCLOSURE}\n")
         print_summaries(result.runs)
         say(f"\n$ {command(store, 'compare', a, b, '--judge', JUDGE)}")
         print_comparison(comparison)
-        say(f"\nNext: {command(store, 'show', a, result.runs[0].cells[0].first_trial)}")
+        say(f"\nReport: {report}\nNext: {command(store, 'dashboard')}")
     return exit_code(result)

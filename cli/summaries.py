@@ -23,6 +23,9 @@ def print_summaries(runs: Sequence[RunSummary]) -> None:
     for cell in (cell for run in runs for cell in run.cells):
         lines = _dimension_lines("task rewards", cell.reward_dimensions)
         lines += (_trouble_line("trial", trouble) for trouble in cell.troubles)
+        if unread := cell.unread_details:
+            example = f"{unread.example_trial}: {unread.example}"
+            lines.append(f"{count(unread.count, 'trial')} with details that cannot be read; {example}")
         for name, judge in cell.judges.items():
             lines += _dimension_lines(f"judge {name}", judge.dimensions)
             lines += (_trouble_line(f"{name} judgment", trouble) for trouble in judge.troubles)

@@ -13,6 +13,7 @@ from .verdicts import CriterionResult, Raw, Vote
 class _Judge(Struct):
     model: str | None = None
     agent: str | None = None
+    guard: Any = None
 
 
 class _Answer(Struct):
@@ -49,6 +50,7 @@ class _Criterion(_Answer):
 
 class _Guard(Struct):
     flagged: bool | None = None
+    error: Any = None
 
 
 class _Component(Struct):
@@ -76,7 +78,7 @@ def parse_details(raw: bytes, prefix: str = "") -> tuple[list[CriterionResult], 
         return [], [str(error)]
     for name, dimension in dimensions.items():
         try:
-            criteria += _flatten(prefix + name, _DIMENSION.decode(dimension))
+            criteria += list(_flatten(prefix + name, _DIMENSION.decode(dimension)))
         except (ValueError, RecursionError) as error:
             problems.append(f"has an unexpected shape under {name!r}: {error}")
     return criteria, problems
@@ -91,13 +93,22 @@ def _flatten(path: str, details: _Detail | list[_Detail]) -> Iterator[CriterionR
             yield from _flatten(f"{path}/{component.name}", component.detail)
         results = [_criterion(path, detail, criterion) for criterion in detail.criteria or ()]
         yield from results
-        problem = detail.error or detail.judge_error
+        problem = detail.error or detail.judge_error or _missed_penalty(detail)
+        if not problem and detail.criteria is None and detail.components is None:
+            raise ValueError("it lists neither criteria nor components")
         if problem and not any(result.error for result in results):
             yield _criterion(path, detail, _Criterion(name=path.rpartition("/")[2], error=problem))
 
 
+def _missed_penalty(detail: _Detail) -> str | None:
+    """rewardkit lets a score stand when the guard that could have zeroed it failed."""
+    penalises = isinstance(detail.judge, _Judge) and detail.judge.guard == "penalize"
+    return f"guard: {detail.guard.error}" if penalises and detail.guard and detail.guard.error else None
+
+
 def _criterion(path: str, detail: _Detail, criterion: _Criterion) -> CriterionResult:
-    model = _model(detail.judge) or criterion.model or ("jev" if detail.kind == "jev" else None)
+    # A JEV criterion names the model that answered, where the judge may name an alias or none.
+    model = criterion.model or _model(detail.judge) or ("jev" if detail.kind == "jev" else None)
     votes = [
         Vote(_model(vote.judge), vote.number, _scalar(vote.raw), vote.reasoning or "", vote.problem)
         for vote in criterion.votes or ()

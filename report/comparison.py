@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import chain, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from .ranking import Ranking, rank
 from .samples import UNIT, Sample, Sampler
 from .scores import mean_over_tasks
 from .statistics import TIE
-from .table import Tables
+from .tables import Tables
 
 _MOVED = 10
 
@@ -79,13 +79,16 @@ class Standings(Struct):
     conclusion: str
 
 
-def compare(tables: Tables, a: str, b: str, question: Question) -> Comparison:
+def compare(tables: Tables, a: str, b: str, question: Question, focus: str | None = None) -> Comparison:
+    """`focus` is the id of a row, for the tasks that moved most on that row."""
     pairing, families = _pair(tables, (a, b), question)
     names = [side.cell.name for side in pairing.sides]
     tested = [assess([Contrast(sample) for sample in family]) for family in families]
     # The first family is what was asked about: the overall score, or the parts where there is none.
     deciding = tested[0] if tested else []
-    shown = [(sample, one.row) for sample, one in zip(families[0], deciding, strict=True) if one.row] if tested else []
+    pairs = zip(chain(*families), chain(*tested), strict=True)
+    measured = [(sample, one.row) for sample, one in pairs if one.row]
+    shown = measured[: sum(one.row is not None for one in deciding)]
     may_be_worse = any(one.may_be_worse for one in deciding)
     verdict, conclusion = None, why_nothing_pairs(pairing.unpaired, question.criteria)
     if shown:
@@ -93,12 +96,12 @@ def compare(tables: Tables, a: str, b: str, question: Question) -> Comparison:
     return Comparison(
         a=names[0],
         b=names[1],
-        rows=[one.row for family in tested for one in family if one.row] if shown else [],
+        rows=[row for _, row in measured] if shown else [],
         unpaired=pairing.unpaired,
         by=_by(question),
         judge=question.judge,
         agents=_efforts(pairing),
-        moved=_moved(pairing, shown),
+        moved=_moved(pairing, [(sample, row) for sample, row in measured if row.id == focus] or shown),
         verdict=verdict,
         may_be_worse=may_be_worse,
         conclusion=conclusion,

@@ -63,7 +63,7 @@ class CallExport(Struct):
 
 
 def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
-    table = RunTable(name, run)
+    table = RunTable(name, lambda: run)
     for cell in table.cells:
         yield from (export_trial(table, position) for position in cell.trials)
 

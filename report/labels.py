@@ -12,6 +12,11 @@ def measure_id(measure: Measure) -> str:
     return f"{key(measure) % (1 << 64):016x}"
 
 
+def address(measure: str, judge: str | None) -> str:
+    """How a page's query names a measure, which is given by its id or as `score`."""
+    return f"{measure}:{judge}" if judge else measure
+
+
 def measure_labels(measures: Iterable[Measure]) -> dict[Measure, str]:
     """Each measure's name, with as much more as tells it from the others."""
     labels = {measure: measure.name for measure in measures}

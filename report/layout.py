@@ -9,6 +9,7 @@ import msgspec
 from .cells import short_names
 from .comparison import Comparison, Effort, Standings
 from .differences import Row
+from .pairing import Unpaired
 from .text import count, markdown_text, money, number, p_value, signed, span, spreadsheet_cell
 
 METHODS = {
@@ -97,10 +98,7 @@ def blocks(result: Comparison | Standings) -> Iterator[Block]:
     if efforts := effort_table(result.agents):
         yield efforts
     if result.unpaired:
-        lines = [
-            f"Not paired: {count(u.trials, 'trial')}, such as of {u.example_task}: {u.reason}." for u in result.unpaired
-        ]
-        yield "\n".join(lines)
+        yield "\n".join(map(unpaired_line, result.unpaired))
 
 
 def markdown(result: Comparison | Standings) -> str:
@@ -156,6 +154,21 @@ def _rankings(result: Standings) -> Iterator[Table]:
             rows.append(columns)
         title = f"{subject(result)}: {ranking.label}, on {count(ranking.tasks, 'shared task')}"
         yield _table(rows, rows_of(result), title)
+
+
+def unpaired_line(unpaired: Unpaired) -> str:
+    return f"Not paired: {count(unpaired.trials, 'trial')}, such as of {unpaired.example_task}: {unpaired.reason}."
+
+
+def row_title(row: Row) -> str:
+    return "score" if row.kind == "score" and row.name != "reward" else row.label
+
+
+def most_telling(rows: Sequence[Row], limit: int) -> Sequence[Row]:
+    """All the rows in their own order, or else the overall score and those with the lowest p."""
+    if len(rows) <= limit:
+        return rows
+    return sorted(rows, key=lambda row: (row.kind != "score", row.p is None, row.p, -abs(row.diff)))[:limit]
 
 
 def verdict_words(row: Row) -> str:

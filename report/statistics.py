@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from .scores import Floats
 
@@ -13,7 +13,7 @@ ALPHA = 0.05
 # Means of the same scores can differ in their last bits.
 TIE = 1e-9
 
-_Z = float(special.ndtri(1 - ALPHA / 2))
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 Method = Literal["paired t", "adjusted t", "Fisher", "Welch t", "none"]
 
@@ -78,6 +78,8 @@ def _adjusted_t(differences: Floats, step: float, width: float) -> Estimate:
 
 
 def _t(centre: float, error: float, freedom: float) -> tuple[float, float, float]:
+    from scipy import special  # Slow to import, and a run with one cell tests nothing.
+
     margin = error * float(special.stdtrit(freedom, 1 - ALPHA / 2))
     return centre - margin, centre + margin, 2 * float(special.stdtr(freedom, -abs(centre) / error))
 
@@ -88,7 +90,7 @@ def _fisher(passed_a: int, of_a: int, passed_b: int, of_b: int) -> float:
     least = max(0, passed - of_b)
     in_a = np.arange(least, min(passed, of_a) + 1)
     cells = np.array([in_a, of_a - in_a, passed - in_a, of_b - passed + in_a])
-    logs = -special.gammaln(cells + 1).sum(axis=0)
+    logs = -np.vectorize(math.lgamma)(cells + 1).sum(axis=0)
     chances = np.exp(logs - logs.max())
     return float(chances[chances <= chances[passed_a - least] * (1 + 1e-7)].sum() / chances.sum())
 

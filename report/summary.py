@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from ..formats.verdicts import Scored
 from ..store.columns import STATUSES, UNKNOWN_KEY
-from ..store.records import JudgeApplied, Judgment
+from ..store.records import JudgeApplied
 from ..store.run import StoredRun
 from .cells import Cell
 from .scores import Scores, mean_over_tasks
@@ -47,6 +47,8 @@ class CellSummary(Struct):
     mean_reward: float | None
     reward_dimensions: dict[str, float]
     troubles: list[Trouble]
+    unread_details: Trouble | None
+    """Trials with a reward-details.json that could not be read. Their rewards stand."""
     judges: dict[str, JudgeSummary]
 
 
@@ -60,7 +62,7 @@ class RunSummary(Struct):
 
 
 def summarise(name: str, run: StoredRun) -> RunSummary:
-    return summarise_table(RunTable(name, run))
+    return summarise_table(RunTable(name, lambda: run))
 
 
 def summarise_table(table: RunTable) -> RunSummary:
@@ -84,6 +86,7 @@ def summarise_cell(table: RunTable, cell: Cell) -> CellSummary:
         mean_reward=mean_over_tasks(table.task[cell.trials], scores.score[cell.trials]),
         reward_dimensions=_dimensions(table, scores, cell),
         troubles=_troubles(table, cell, None),
+        unread_details=_unread_details(table, cell),
         judges={judge.name: _judge(table, cell, judge) for judge in table.judges_of(cell)},
     )
 
@@ -119,12 +122,20 @@ def _troubles(table: RunTable, cell: Cell, judge: str | None) -> list[Trouble]:
     for position, count in sorted(zip(troubled[firsts].tolist(), counts.tolist(), strict=True)):
         trial = table.trial(position)
         cause, detail = trial.cause, trial.detail
-        if judge is not None:
-            outcome = table.run.record(int(scores.at[position]), Judgment).outcome
+        if judge is not None and (judgment := table.judgment(position, judge)):
+            outcome = judgment.outcome
             assert not isinstance(outcome, Scored)
             cause, detail = outcome.cause, outcome.detail
         troubles.append(Trouble(STATUSES[scores.status[position]], cause or "", count, trial.name, detail or ""))
     return sorted(troubles, key=lambda trouble: -trouble.count)
+
+
+def _unread_details(table: RunTable, cell: Cell) -> Trouble | None:
+    positions = cell.trials[table.facts["has_problems"][cell.trials]]
+    if not len(positions):
+        return None
+    first = table.trial(positions[0])
+    return Trouble(first.status, "unreadable_details", len(positions), first.name, first.problems[0])
 
 
 def _dimensions(table: RunTable, scores: Scores, cell: Cell) -> dict[str, float]:

@@ -1,28 +1,28 @@
 """A stored run as arrays, with an item for each trial. A trial is known by its position in them."""
 
-from contextlib import ExitStack
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.errors import InputError, suggest
+from ..formats.errors import InputError
+from ..formats.verdicts import CriterionResult
 from ..store.columns import OUTCOME, STATUSES, TRIAL, VALUE, key
-from ..store.folder import Store
-from ..store.records import JudgeApplied, Trial
+from ..store.records import JudgeApplied, Judgment, Trial
 from ..store.run import StoredRun
-from .cells import Cell, Groups, SetUp, adopt_broken, could_hold, match_cell, name_cells
+from .cells import Cell, Groups, SetUp, adopt_broken, name_cells
 from .scores import Integers, Scores, groups, starts, unpack
 
 
 class RunTable:
-    """The run as it stood when the table was made. `run` must stay open for as long as this is used."""
+    """The run as it stood when the table was made."""
 
-    def __init__(self, name: str, run: StoredRun) -> None:
+    def __init__(self, name: str, open_run: Callable[[], StoredRun]) -> None:
         self.name = name
-        self.run = run
-        self.judges = run.judges()
-        facts, values = run.packed_trials()
+        self._open_run = open_run
+        self.judges = self.run.judges()
+        facts, values = self.run.packed_trials()
         self.facts = unpack(facts, TRIAL)
         self._scores: dict[str | None, Scores] = {None: self._as_scores(self.facts, values)}
         self._namesakes: dict[int, int] = {}
@@ -32,6 +32,10 @@ class RunTable:
         self._cell = np.zeros(len(self.facts), np.int64)
         for number, cell in enumerate(self.cells):
             self._cell[cell.trials] = number
+
+    @property
+    def run(self) -> StoredRun:
+        return self._open_run()
 
     def scores(self, judge: str | None = None) -> Scores:
         """A HEMRA judge's, or else those of the tasks' own verifiers."""
@@ -48,6 +52,16 @@ class RunTable:
 
     def trial(self, position: int) -> Trial:
         return self.run.record(int(self.facts["at"][position]), Trial)
+
+    def criteria(self, position: int, judge: str | None) -> list[CriterionResult]:
+        if judge is None:
+            return self.trial(position).dataset_criteria
+        judgment = self.judgment(position, judge)
+        return judgment.criteria if judgment else []
+
+    def judgment(self, position: int, judge: str) -> Judgment | None:
+        at = int(self.scores(judge).at[position])
+        return self.run.record(at, Judgment) if at else None
 
     def task_name(self, position: int) -> str:
         return self.trial(self._namesakes.get(position, position)).task
@@ -90,41 +104,10 @@ class RunTable:
             cause=facts["cause"][rows],
             at=facts["at"][rows],
             score=facts["score"][rows],
+            flagged=facts["flagged"][rows],
             first_value=starts(counts)[rows],
             value_count=counts[rows],
             value_measure=values["measure"],
             value=values["value"],
             measures=self.run.measures(),
         )
-
-
-class Tables:
-    """The runs of a store, each loaded when it is first asked for."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._tables: dict[str, RunTable] = {}
-        self._open = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
-
-    def __getitem__(self, name: str) -> RunTable:
-        if name not in self._tables:
-            self._tables[name] = RunTable(name, self._open.enter_context(self.store.open(name)))
-        return self._tables[name]
-
-    def cells(self) -> list[Cell]:
-        return [cell for name in self.store.names() for cell in self[name].cells]
-
-    def find_cell(self, wanted: str) -> Cell:
-        wanted = wanted.rstrip("/")
-        near = [cell for name in self.store.names() if could_hold(name, wanted) for cell in self[name].cells]
-        if cell := match_cell(near, wanted):
-            return cell
-        known = [cell.name for cell in near or self.cells()]
-        fix = suggest(wanted, known) if known else "start a run with `hemra run JOB_DIR`, or check --store"
-        raise InputError(f"{self.store.root}: no cell is called {wanted!r}; {fix}")

@@ -17,9 +17,9 @@ STATUSES = ("scored", "evaluation_failure", "errored", "failed", "skipped", "pen
 UNKNOWN_KEY = 0
 
 # Each field's name and its `struct` code. NaN stands for no number.
-OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i"}
+OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i", "flagged": "?"}
 TRIAL = OUTCOME | {"setup": "q", "task": "q", "short_task": "q", "checksum": "q", "graders": "q"}
-TRIAL |= {"cost": "d", "input_tokens": "d", "output_tokens": "d", "seconds": "d"}
+TRIAL |= {"cost": "d", "input_tokens": "d", "output_tokens": "d", "seconds": "d", "has_problems": "?"}
 VALUE = {"measure": "q", "value": "d"}
 
 _OUTCOME, _TRIAL, _VALUE = (struct.Struct("=" + "".join(fields.values())) for fields in (OUTCOME, TRIAL, VALUE))
@@ -59,10 +59,11 @@ def pack_trial(at: int, trial: Trial) -> Packed:
     spent = (trial.agent_cost, trial.agent_input_tokens, trial.agent_output_tokens, trial.agent_seconds)
     facts = _TRIAL.pack(
         *(key(trial.id), at, STATUSES.index(trial.status), key(trial.cause)),
-        *(_number(trial.reward if scored else None), len(values)),
+        *(_number(trial.reward if scored else None), len(values), _is_flagged(trial.dataset_criteria)),
         key((trial.dataset, trial.agent, trial.model, trial.setup)),
         *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum), key(tuple(sorted(graders)))),
         *map(_number, spent),
+        bool(trial.problems),
     )
     return _packed(facts, values)
 
@@ -70,7 +71,10 @@ def pack_trial(at: int, trial: Trial) -> Packed:
 def pack_judgment(at: int, judgment: Judgment) -> Packed:
     values = _values(judgment.outcome.rewards if isinstance(judgment.outcome, Scored) else {}, judgment.criteria)
     status = STATUSES.index(judgment.status)
-    facts = _OUTCOME.pack(key(judgment.trial), at, status, key(judgment.cause), _number(judgment.score), len(values))
+    facts = _OUTCOME.pack(
+        *(key(judgment.trial), at, status, key(judgment.cause)),
+        *(_number(judgment.score), len(values), _is_flagged(judgment.criteria)),
+    )
     return _packed(facts, values)
 
 
@@ -95,6 +99,10 @@ def _values(rewards: dict[str, float], criteria: list[CriterionResult]) -> list[
 def _packed(facts: bytes, values: list[tuple[Measure, float | None]]) -> Packed:
     packed = b"".join(_VALUE.pack(key(measure), _number(value)) for measure, value in values)
     return Packed(facts, packed, [measure for measure, _ in values])
+
+
+def _is_flagged(criteria: list[CriterionResult]) -> bool:
+    return any(criterion.flagged for criterion in criteria)
 
 
 def _number(value: float | None) -> float:

@@ -14,7 +14,7 @@ from .records import Blob, CallEnded, CallStarted, JobAdded, JudgeApplied, Judgm
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
@@ -101,7 +101,8 @@ class Index:
             raise self._failed(error) from None
 
     def _open(self) -> None:
-        self._database = sqlite3.connect(self._path, timeout=120, isolation_level=None)
+        # The dashboard reads from worker threads, one at a time.
+        self._database = sqlite3.connect(self._path, timeout=120, isolation_level=None, check_same_thread=False)
         script = ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL"]
         if self.row("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL")[0] == 0:
             script.append("BEGIN IMMEDIATE")

@@ -137,5 +137,8 @@ class StoredRun(Index):
         for at, ended_at in self.rows(f"{query} ORDER BY rowid", trial, caller):
             yield Call(self.record(at, CallStarted), self.record(ended_at, CallEnded) if ended_at else None)
 
+    def spend_of(self, caller: str) -> Spend:
+        return Spend._make(self.row(f"{_SPEND} AND caller = ?", caller))
+
     def spend(self, attempt: str | None = None) -> Spend:
         return Spend._make(self.row(f"{_SPEND} AND attempt = ?", attempt) if attempt else self.row(_SPEND))

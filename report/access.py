@@ -1,0 +1,73 @@
+"""Who may read the dashboard, and what a browser may do with its pages."""
+
+import ipaddress
+import secrets
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-cache, private",
+}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Access:
+    """With a token, every request must bring it. With none, every request must be addressed to loopback, or any
+    web page could read the runs by pointing its own name at 127.0.0.1."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app = app
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        answer = self._turn_away(Request(scope)) if scope["type"] == "http" else None
+        await (answer or self._app)(scope, receive, send_with_headers)
+
+    def _turn_away(self, request: Request) -> Response | None:
+        host, port = _host_and_port(request.headers.get("host", ""))
+        if self._token is None:
+            fix = "Open it as localhost or 127.0.0.1, or set HEMRA_DASHBOARD_TOKEN to use it under another name."
+            return None if is_loopback(host) else PlainTextResponse(f"This dashboard is for loopback. {fix}", 403)
+        # Cookies ignore ports, and one machine may serve several stores.
+        cookie = f"hemra-{port}" if port.isdigit() else "hemra"
+        if self._is_token(request.query_params.get("token")):
+            query = request.url.remove_query_params("token").query
+            page = request.url.path.rpartition("/")[2]
+            response = RedirectResponse(f"./{page}?{query}".rstrip("?"), 303)
+            response.set_cookie(cookie, self._token, httponly=True, samesite="lax")
+            return response
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if self._is_token(request.cookies.get(cookie)) or self._is_token(bearer):
+            return None
+        why = "This dashboard needs its token: open the address that `hemra dashboard` printed."
+        return PlainTextResponse(why, 401, {"www-authenticate": "Bearer"})
+
+    def _is_token(self, given: str | None) -> bool:
+        return bool(given and self._token and secrets.compare_digest(given.encode(), self._token.encode()))
+
+
+def _host_and_port(header: str) -> tuple[str, str]:
+    host, colon, port = header.rpartition(":")
+    if not colon or header.endswith("]"):
+        host, port = header, ""
+    return host.strip("[]").lower(), port

@@ -1,0 +1,40 @@
+"""The report: one HTML file that needs no other, whose size does not grow with the number of trials."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from .cells import Cell
+from .comparison import Comparison, Question, Standings, compare, compare_many
+from .overview import Section, overview
+from .rendering import STATIC, render
+from .tables import Tables
+
+# A ranking tests every pair of cells.
+_MAX_RANKED = 24
+
+
+def report_html(tables: Tables, runs: Sequence[str]) -> str:
+    shown = overview([tables[name] for name in runs])
+    cells = {cell.name: cell for name in runs for cell in tables[name].cells}
+
+    def comparisons(section: Section, criteria: bool = False) -> list[Comparison | Standings]:
+        question = Question(section.judge.name if section.judge else None, criteria)
+        own = [cells[profile.summary.cell] for profile in section.profiles if profile.mean.judged]
+        return list(_comparisons(tables, own, question))
+
+    written = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
+    style = (STATIC / "hemra.css").read_text(encoding="utf-8")
+    context = {"runs": runs, "overview": shown, "comparisons": comparisons, "written": written, "style": style}
+    return render("report.html", live=False, **context)
+
+
+def _comparisons(tables: Tables, cells: Sequence[Cell], question: Question) -> Iterator[Comparison | Standings]:
+    by_dataset = defaultdict(list)
+    for cell in cells:
+        by_dataset[cell.dataset].append(cell.name)
+    for names in by_dataset.values():
+        if len(names) == 2:
+            yield compare(tables, names[0], names[1], question)
+        elif 2 < len(names) <= _MAX_RANKED and not question.criteria:
+            yield compare_many(tables, names, question)

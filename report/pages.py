@@ -1,0 +1,130 @@
+"""The dashboard's pages. Each is a function from a query to what its template shows."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..formats.errors import HemraError
+from .comparison import Question, compare
+from .overview import overview
+from .pairing import CHANGED_TASK
+from .summary import summarise_cell, summarise_table
+from .table import RunTable
+from .tables import Tables
+from .trial_list import Selection, list_trials
+from .trial_page import attempt_at, line_up, other_attempts
+
+Context = Mapping[str, Any]
+
+
+class Page(NamedTuple):
+    template: str
+    query: type[Struct]
+    context: Callable[[Tables, Any], Context]
+
+
+class _NoQuery(Struct):
+    pass
+
+
+class _RunQuery(Struct):
+    name: str
+
+
+class _CompareQuery(Struct, omit_defaults=True):
+    a: str = ""
+    b: str = ""
+    by: Annotated[str, Meta(pattern="^(reward|criteria|judge:.+)$")] = "reward"
+    changed: bool = False
+    focus: str | None = None
+
+
+class _TrialQuery(Struct):
+    run: str
+    id: str
+    beside_run: str | None = None
+    beside: str | None = None
+
+
+def _runs(tables: Tables, _: _NoQuery) -> Context:
+    readable, damaged = _all_runs(tables)
+    summaries = [summarise_table(table) for table in readable]
+    return {"runs": summaries, "damaged": damaged, "store": tables.store.root, "form": _form(readable, _CompareQuery())}
+
+
+def _run(tables: Tables, query: _RunQuery) -> Context:
+    return {"name": query.name, "overview": overview([tables[query.name]])}
+
+
+def _cell(tables: Tables, selection: Selection) -> Context:
+    cell = tables.find_cell(selection.cell)
+    table = tables[cell.run]
+    return {
+        "run": cell.run,
+        "cell": summarise_cell(table, cell),
+        "selection": selection,
+        "query": msgspec.to_builtins(selection),
+        "trials": list_trials(table, cell, selection),
+    }
+
+
+def _compare(tables: Tables, query: _CompareQuery) -> Context:
+    context: dict[str, Any] = {"result": None}
+    if query.a and query.b:
+        a, b = tables.find_cell(query.a), tables.find_cell(query.b)
+        query.a, query.b = a.name, b.name
+        question = Question(query.by.partition(":")[2] or None, query.by == "criteria", query.changed)
+        result = compare(tables, a.name, b.name, question, query.focus)
+        has_changed_tasks = any(unpaired.reason == CHANGED_TASK for unpaired in result.unpaired)
+        context = {"result": result, "runs": (a.run, b.run), "has_changed_tasks": has_changed_tasks}
+    return context | {"query": msgspec.to_builtins(query), "form": _form(_all_runs(tables)[0], query)}
+
+
+def _trial(tables: Tables, query: _TrialQuery) -> Context:
+    wanted = [(query.run, query.id), *([(query.beside_run or query.run, query.beside)] if query.beside else [])]
+    places = [(tables[run], tables[run].position_of(trial)) for run, trial in wanted]
+    attempts = [attempt_at(*place) for place in places]
+    judges = {judge.name: judge for table, position in places for judge in table.judges_of(table.cell_of(position))}
+    return {
+        "attempts": attempts,
+        "judges": judges,
+        "criteria": {judge: line_up(attempts, judge) for judge in (None, *judges)},
+        "others": list(other_attempts(_all_runs(tables)[0], *places[0])),
+    }
+
+
+def _all_runs(tables: Tables) -> tuple[list[RunTable], list[str]]:
+    """The runs that can be read, and why the others cannot: one damaged log must not take every page down."""
+    readable, damaged = [], []
+    for name in tables.store.names():
+        try:
+            readable.append(tables[name])
+        except HemraError as error:
+            damaged.append(str(error))
+    return readable, damaged
+
+
+def _form(tables: list[RunTable], query: _CompareQuery) -> Context:
+    cells = [cell for table in tables for cell in table.cells]
+    a = query.a or next((cell.name for cell in cells), None)
+    datasets = {cell.dataset for cell in cells if cell.name == a}
+    rivals = sorted((cell for cell in cells if cell.name != a), key=lambda cell: cell.dataset not in datasets)
+    return {
+        "cells": [cell.name for cell in cells],
+        "judges": sorted({name for table in tables for name in table.judges}),
+        "a": a,
+        "b": query.b or (rivals[0].name if rivals else None),
+        "by": query.by,
+        "changed": query.changed,
+    }
+
+
+PAGES = {
+    "/": Page("runs.html", _NoQuery, _runs),
+    "/run": Page("run.html", _RunQuery, _run),
+    "/cell": Page("cell.html", Selection, _cell),
+    "/compare": Page("compare.html", _CompareQuery, _compare),
+    "/trial": Page("trial.html", _TrialQuery, _trial),
+}

@@ -1,0 +1,54 @@
+// The theme switch, and updates during a run. Every page also works without this script.
+"use strict";
+
+const POLL_MS = 1500;
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  localStorage.theme = root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+}
+
+// Changes only the nodes that differ, so that focus, scrolling, open folds and half-filled forms survive.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.isEqualNode(fresh) || (old.nodeName === "FORM" && old.contains(document.activeElement))) return;
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open") continue;
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+  }
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  freshes.forEach((child, place) => (olds[place] ? patch(olds[place], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+async function update() {
+  const main = document.querySelector("main");
+  const version = await fetch("./version");
+  if (!version.ok) throw new Error(version.statusText);
+  if ((await version.text()) === main.dataset.version) return;
+  const page = await fetch(location.href);
+  patch(main, new DOMParser().parseFromString(await page.text(), "text/html").querySelector("main"));
+}
+
+async function follow() {
+  const connection = document.getElementById("connection");
+  try {
+    if (!document.hidden) await update();
+    connection.textContent = "";
+  } catch {
+    connection.textContent = "Not updating: the dashboard does not answer";
+  }
+  setTimeout(follow, POLL_MS);
+}
+
+addEventListener("DOMContentLoaded", () => {
+  document.getElementById("theme").addEventListener("click", switchTheme);
+  setTimeout(follow, POLL_MS);
+});

@@ -1,0 +1,134 @@
+"""All that is known of one trial, or of two side by side."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..formats.places import Read
+from ..formats.verdicts import CriterionResult
+from ..store.columns import Measure, measures_of
+from ..store.records import Trial
+from ..store.run import Call
+from .export import TrialExport, export_trial
+from .labels import measure_id, measure_labels
+from .table import RunTable
+
+# Past this, a trial's page links to a body and does not hold it.
+_INLINE_BYTES = 1 << 20
+_OTHERS_IN_A_CELL = 10
+
+_DOCUMENTS: tuple[Read, ...] = ("instruction", "output")
+_SPOKEN = frozenset({"system", "instructions", "input", "content", "text", "refusal"})
+
+
+class Body(NamedTuple):
+    sha256: str
+    size: int
+    passages: list[tuple[str, str]] | None
+    """Who speaks, and what they say. None if the body is too large for the page."""
+
+
+class Exchange(NamedTuple):
+    call: Call
+    request: Body
+    reply: Body | None
+    is_current: bool
+    """Whether it belongs to the judgment that counts."""
+
+
+class Attempt(NamedTuple):
+    export: TrialExport
+    trial: Trial
+    documents: dict[Read, Body]
+    exchanges: dict[str, list[Exchange]]
+    """By judge."""
+
+
+class CriterionRow(NamedTuple):
+    id: str
+    label: str
+    measure: Measure
+    results: list[CriterionResult | None]
+    """One for each attempt on the page."""
+
+
+class Other(NamedTuple):
+    run: str
+    cell: str
+    trial: Trial
+    judges: dict[str, float | None]
+
+
+def attempt_at(table: RunTable, position: int) -> Attempt:
+    trial, bodies = table.trial(position), _Bodies(table)
+    kept = {read: table.run.kept(trial.id, read) for read in _DOCUMENTS}
+    documents = {read: bodies.document(one.sha256) for read, one in kept.items() if one}
+    current = {judgment.attempt for name in table.judges if (judgment := table.judgment(position, name))}
+    exchanges = defaultdict(list)
+    calls = sorted(table.run.calls(trial=trial.id), key=lambda call: call.started.caller.attempt not in current)
+    for call in calls:
+        started, ended = call
+        request = bodies.message(started.request)
+        reply = bodies.message(ended.reply) if ended and ended.reply else None
+        exchanges[started.caller.name].append(Exchange(call, request, reply, started.caller.attempt in current))
+    return Attempt(export_trial(table, position), trial, documents, dict(exchanges))
+
+
+def line_up(attempts: Sequence[Attempt], judge: str | None) -> list[CriterionRow]:
+    results = defaultdict[Measure, list[CriterionResult | None]](lambda: [None] * len(attempts))
+    for number, attempt in enumerate(attempts):
+        criteria = attempt.export.dataset_criteria
+        if judge is not None:
+            criteria = attempt.export.judges[judge].criteria if judge in attempt.export.judges else []
+        for measure, criterion in zip(measures_of(criteria), criteria, strict=True):
+            results[measure][number] = criterion
+    return [CriterionRow(measure_id(m), label, m, results[m]) for m, label in measure_labels(results).items()]
+
+
+def other_attempts(tables: Sequence[RunTable], own: RunTable, position: int) -> Iterator[Other]:
+    """At the same task, in any run."""
+    for table in tables:
+        same_task = table.task_key == own.task_key[position]
+        if table is own:
+            same_task[position] = False
+        for cell in table.cells:
+            for other in cell.trials[np.flatnonzero(same_task[cell.trials])[:_OTHERS_IN_A_CELL]].tolist():
+                judgments = {judge.name: table.judgment(other, judge.name) for judge in table.judges_of(cell)}
+                scores = {name: judgment.score for name, judgment in judgments.items() if judgment}
+                yield Other(table.name, cell.name, table.trial(other), scores)
+
+
+class _Bodies:
+    def __init__(self, table: RunTable) -> None:
+        self._table = table
+        self._room = _INLINE_BYTES
+
+    def document(self, sha256: str) -> Body:
+        data = self._table.run.blob(sha256)
+        if len(data) > self._room:
+            return Body(sha256, len(data), None)
+        self._room -= len(data)
+        return Body(sha256, len(data), [("", data.decode(errors="replace"))])
+
+    def message(self, sha256: str) -> Body:
+        """The words of a request or reply, without JSON's escapes. Anything else is shown as it was sent."""
+        body = self.document(sha256)
+        try:
+            spoken = list(_passages(json.loads(body.passages[0][1]), "", "")) if body.passages else []
+        except (ValueError, RecursionError):
+            spoken = []
+        return body._replace(passages=spoken or body.passages)
+
+
+def _passages(value: Any, field: str, role: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str) and field in _SPOKEN:
+        yield role or field, value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _passages(item, field, role)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _passages(item, name, str(value.get("role", role or ("system" if name == "system" else ""))))
