@@ -13,7 +13,8 @@ from ..report import layout
 from ..report.comparison import Comparison, Question, Standings
 from ..report.pairing import CHANGED_TASK, NOT_APPLIED, OTHER_VERSION
 from ..store.folder import Store
-from .options import DEFAULT_STORE, DONE, FAILURES, JsonOption, StoreOption
+from .exit_codes import DONE, FAILURES
+from .options import DEFAULT_STORE, JsonOption, StoreOption
 from .output import bold, command, note, print_json, print_table, say
 
 

@@ -142,12 +142,17 @@ def _pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pa
         return pairing, []
     sampler = Sampler(pairing, [side.table.scores(question.judge) for side in pairing.sides])
     if question.criteria:
-        return pairing, [list(sampler.each("criterion"))]
+        return pairing, [_criteria(sampler)]
     overall = sampler.overall(question.judge or "reward", scale)
     families = [[overall] if overall else [], list(sampler.each("dimension"))]
     if question.judge:
-        families.append(list(sampler.each("criterion")))
+        families.append(_criteria(sampler))
     return pairing, [family for family in families if family]
+
+
+def _criteria(sampler: Sampler) -> list[Sample]:
+    """In the rubric's order, but with those of a single task last."""
+    return sorted(sampler.each("criterion"), key=lambda sample: sample.sums.shape[1] == 1)
 
 
 def _require_same_judge(pairing: Pairing, name: str) -> tuple[float, float]:

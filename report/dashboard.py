@@ -65,7 +65,7 @@ def _page(page: Page, tables: Tables, query: Query) -> Response:
 def _body(tables: Tables, query: Query) -> Response:
     """A request, reply or document, byte for byte."""
     tables.refresh()
-    run, sha256 = tables[query.get("run", "")].run, query.get("sha256", "")
-    if not run.has_blob(sha256):
-        raise InputError(f"the run holds nothing with the hash {sha256!r}")
-    return PlainTextResponse(run.blob(sha256))
+    run, pieces = tables[query.get("run", "")].run, query.get("sha256", "").split("-")
+    if not all(map(run.has_blob, pieces)):
+        raise InputError("the run holds no body with that hash")
+    return PlainTextResponse(run.blob(*pieces))

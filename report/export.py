@@ -124,7 +124,7 @@ def export_call(name: str, run: StoredRun, call: Call, *, bodies: bool = False) 
         usage=ended.usage if ended else None,
         cost=ended.cost if ended else None,
         request=run.blob(started.request).decode(errors="replace") if bodies else None,
-        reply=run.blob(ended.reply).decode(errors="replace") if bodies and ended and ended.reply else None,
+        reply=run.blob(*ended.reply_pieces).decode(errors="replace") if bodies and ended and ended.reply else None,
     )
 
 

@@ -38,6 +38,11 @@ def measure_labels(measures: Iterable[Measure]) -> dict[Measure, str]:
     return labels
 
 
+def without_description(label: str, description: str) -> str:
+    """For places that show the description anyway."""
+    return label.replace(f" ({_start(description)})", "")
+
+
 def _with_path(measure: Measure) -> str:
     if measure.path.rpartition("/")[2] == measure.name:
         return measure.path

@@ -46,7 +46,7 @@ def notes(result: Comparison | Standings) -> Iterator[str]:
     rows = rows_of(result)
     methods = dict.fromkeys(row.method for row in rows)
     for method in methods:
-        labels = list(dict.fromkeys(row.label for row in rows if row.method == method))
+        labels = list(dict.fromkeys(row_title(row) for row in rows if row.method == method))
         which = ", ".join(labels) if sum(map(len, labels)) <= 50 else count(len(labels), "row")
         yield f"Method{f' for {which}' if len(methods) > 1 else ''}: {METHODS[method]}."
     if isinstance(result, Standings) and rows:

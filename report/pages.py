@@ -55,7 +55,8 @@ def _runs(tables: Tables, _: _NoQuery) -> Context:
 
 
 def _run(tables: Tables, query: _RunQuery) -> Context:
-    return {"name": query.name, "overview": overview([tables[query.name]])}
+    table = tables[query.name]
+    return {"name": table.name, "overview": overview([table]), "form": _form([table], _CompareQuery())}
 
 
 def _cell(tables: Tables, selection: Selection) -> Context:

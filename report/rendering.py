@@ -9,14 +9,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from . import layout, text
 from .cells import short_names
-from .labels import address
+from .labels import address, without_description
 from .overview import MAX_CRITERIA
 from .plot import axis_for
 
 STATIC = Path(__file__).with_name("static")
 
 
-def url(page: str, **parameters: object) -> str:
+def url(page: str, /, **parameters: object) -> str:
     """Relative, so that the pages also work under a proxy's prefix. Names hold slashes, so they go in the query."""
     query = urlencode({name: value for name, value in parameters.items() if value not in (None, "")}, safe="/@:")
     return f"./{page}?{query}" if query else f"./{page}"
@@ -39,7 +39,7 @@ def _environment(live: bool) -> Environment:
         # Escaping stops markup, but not the characters that reorder a line or hide in it.
         finalize=lambda value: text.terminal_text(value) if type(value) is str else value,
     )
-    formats = (text.count, text.money, text.number, text.p_value, text.signed)
+    formats = (text.count, text.money, text.number, text.p_value, text.signed, without_description)
     environment.filters |= {function.__name__: function for function in formats}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "thousands": "{:,}".format}
     environment.globals |= {"live": live, "url": url, "span": text.span, "layout": layout, "on": address}

@@ -25,7 +25,7 @@ _SPOKEN = frozenset({"system", "instructions", "input", "content", "text", "refu
 
 
 class Body(NamedTuple):
-    sha256: str
+    pieces: tuple[str, ...]
     size: int
     passages: list[tuple[str, str]] | None
     """Who speaks, and what they say. None if the body is too large for the page."""
@@ -72,7 +72,7 @@ def attempt_at(table: RunTable, position: int) -> Attempt:
     for call in calls:
         started, ended = call
         request = bodies.message(started.request)
-        reply = bodies.message(ended.reply) if ended and ended.reply else None
+        reply = bodies.message(*ended.reply_pieces) if ended and ended.reply else None
         exchanges[started.caller.name].append(Exchange(call, request, reply, started.caller.attempt in current))
     return Attempt(export_trial(table, position), trial, documents, dict(exchanges))
 
@@ -106,16 +106,16 @@ class _Bodies:
         self._table = table
         self._room = _INLINE_BYTES
 
-    def document(self, sha256: str) -> Body:
-        data = self._table.run.blob(sha256)
+    def document(self, *pieces: str) -> Body:
+        data = self._table.run.blob(*pieces)
         if len(data) > self._room:
-            return Body(sha256, len(data), None)
+            return Body(pieces, len(data), None)
         self._room -= len(data)
-        return Body(sha256, len(data), [("", data.decode(errors="replace"))])
+        return Body(pieces, len(data), [("", data.decode(errors="replace"))])
 
-    def message(self, sha256: str) -> Body:
+    def message(self, *pieces: str) -> Body:
         """The words of a request or reply, without JSON's escapes. Anything else is shown as it was sent."""
-        body = self.document(sha256)
+        body = self.document(*pieces)
         try:
             spoken = list(_passages(json.loads(body.passages[0][1]), "", "")) if body.passages else []
         except (ValueError, RecursionError):
@@ -125,10 +125,10 @@ class _Bodies:
 
 def _passages(value: Any, field: str, role: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, str) and field in _SPOKEN:
-        yield role or field, value
+        yield role, value
     elif isinstance(value, list):
         for item in value:
             yield from _passages(item, field, role)
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _passages(item, name, str(value.get("role", role or ("system" if name == "system" else ""))))
+            yield from _passages(item, name, "system" if name == "system" else str(value.get("role", role)))

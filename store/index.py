@@ -83,8 +83,10 @@ class Index:
     def has_blob(self, sha256: str) -> bool:
         return self.row("SELECT 1 FROM blobs WHERE sha256 = ?", sha256) is not None
 
-    def blob(self, sha256: str) -> bytes:
-        return self.record(self.row("SELECT at FROM blobs WHERE sha256 = ?", sha256)[0], Blob).data
+    def blob(self, *pieces: str) -> bytes:
+        """A body, given the hash of each piece that it was stored in."""
+        places = (self.row("SELECT at FROM blobs WHERE sha256 = ?", sha256)[0] for sha256 in pieces)
+        return b"".join(self.record(at, Blob).data for at in places)
 
     def catch_up(self, synced: int | None = None) -> int:
         """Index what is new, and return where the last whole record ends. The log's writer says how
