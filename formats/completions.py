@@ -12,28 +12,39 @@ from .verdicts import Failed
 _TAKES_EFFORT = re.compile(r"gpt-[5-9](?!.*-chat)|o\d|claude-\w+-([5-9]|4-[6-9])\b|claude-opus-4-5")
 _TAKES_THINKING_BUDGET = re.compile(r"claude-(haiku|sonnet)-4-5")
 _NO_REASONING = re.compile(r"gpt-[34]")
+_TAKES_CACHE_KEY = re.compile(r"gpt-[4-9]|o\d")
+_TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _THINKING_BUDGETS = {"low": 1024, "medium": 2048}
+
+
+class Image(Struct, frozen=True):
+    media_type: str
+    base64: str
 
 
 class Prompt(NamedTuple):
     """Ordered from what calls share to what they do not, as providers' caches want it."""
 
     instructions: str
-    evidence: str
+    evidence: list[str | Image]
     question: str
     schema: dict[str, Any]
 
 
-def build_request(api: Api, model: str, prompt: Prompt, effort: str | None, max_tokens: int, *, cache: bool) -> bytes:
-    """No sampling parameter is sent: current models refuse them, even at their defaults."""
+def build_request(
+    api: Api, model: str, prompt: Prompt, effort: str | None, max_tokens: int, cache_key: str | None
+) -> bytes:
+    """`cache_key` is given if other calls share all but the question. No sampling parameter is sent: current
+    models refuse them, even at their defaults."""
     if effort is None and _TAKES_EFFORT.match(model):
         effort = "medium"
-    shared: dict[str, Any] = {"type": "text", "text": prompt.evidence}
-    user = {"role": "user", "content": [shared, {"type": "text", "text": prompt.question}]}
+    parts = [_part(api, piece) for piece in (*prompt.evidence, prompt.question)]
+    last_shared = parts[-2]
+    user = {"role": "user", "content": parts}
     body: dict[str, Any] = {"model": model}
     if api == "messages":
-        if cache:
-            shared["cache_control"] = {"type": "ephemeral"}
+        if cache_key:
+            last_shared["cache_control"] = {"type": "ephemeral"}
         output: dict[str, Any] = {"format": {"type": "json_schema", "schema": prompt.schema}}
         body |= {"system": prompt.instructions, "messages": [user], "max_tokens": max_tokens}
         body["output_config"] = output
@@ -49,7 +60,22 @@ def build_request(api: Api, model: str, prompt: Prompt, effort: str | None, max_
         body["max_completion_tokens"] = max_tokens
         if effort and not _NO_REASONING.match(model):
             body["reasoning_effort"] = effort
+        if cache_key and _TAKES_CACHE_KEY.match(model):
+            body["prompt_cache_key"] = cache_key
+        if _TAKES_BREAKPOINTS.match(model):
+            # These charge for writing to the cache, and left alone write the whole prompt, question and all.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+            if cache_key:
+                last_shared["prompt_cache_breakpoint"] = {"mode": "explicit"}
     return msgspec.json.encode(body)
+
+
+def _part(api: Api, piece: str | Image) -> dict[str, Any]:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if api == "messages":
+        return {"type": "image", "source": {"type": "base64", "media_type": piece.media_type, "data": piece.base64}}
+    return {"type": "image_url", "image_url": {"url": f"data:{piece.media_type};base64,{piece.base64}"}}
 
 
 class _Block(Struct):

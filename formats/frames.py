@@ -92,7 +92,7 @@ class BadFrame(Exception):
     """The other end broke the protocol."""
 
 
-def encode_frame(message: FromHost | FromGuest) -> bytearray:
+def encode_frame(message: Struct) -> bytearray:
     frame = bytearray(4)
     _ENCODER.encode_into(message, frame, 4)
     frame[:4] = (len(frame) - 4).to_bytes(4)

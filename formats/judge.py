@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .agents import AGENTS
 from .errors import InputError, suggest
+from .extras import CRITERIA_NEEDING, DOCUMENT_CONVERTERS, Extra
 from .judge_file import JudgeSettings, ModelTable, read_judge_settings
-from .places import PLACES, RUBRIC, Read, absolute, is_under, relocate
+from .places import PLACES, RUBRIC, Read, absolute, check_supplied, is_under, relocate
 from .providers import PROVIDERS, Provider, check_base_url, split_model
-from .rubric import Group, ModelJudge
+from .rubric import JEV_PROVIDER, Group, ModelJudge
 from .rubric_folder import is_judge_file, parse_rubric, read_rubric_files
 from .settings import parse_toml
 
 # Raise this only when prompts or the rendering of evidence change: it makes every verdict stale.
 ENGINE_VERSION = 1
+DOCKERFILE = "Dockerfile"
 
 
 class Route(NamedTuple):
@@ -54,7 +57,22 @@ class Judge:
 
     @property
     def planned_calls(self) -> int:
-        return sum(len(judge.batches) * len(judge.voters) for judge in self.rubric.model_judges)
+        return sum(judge.calls for judge in self.rubric.model_judges)
+
+    @property
+    def agents(self) -> list[tuple[str, str]]:
+        """The name and version of each agent CLI that the sandbox must hold."""
+        return sorted({(one.settings.judge, one.settings.version or "") for one in self.rubric.agent_judges})
+
+    @property
+    def extras(self) -> list[Extra]:
+        """Those that judge.toml asks for, and those that the rubric plainly needs."""
+        needed = set(self.settings.extras)
+        if any(path.lower().endswith(tuple(DOCUMENT_CONVERTERS)) for path in self.named_paths):
+            needed.add("documents")
+        for source in (data for name, data in self.files.items() if name.endswith(".py")):
+            needed.update(extra for criterion, extra in CRITERIA_NEEDING.items() if criterion.encode() in source)
+        return sorted(needed)
 
     @property
     def limits(self) -> str:
@@ -70,6 +88,8 @@ class Judge:
             "paths": self.paths,
             "endpoints": {route.provider.name: route.base_url for route in self.routes},
             "files": {name: _meaning(self.folder / name, data) for name, data in self.files.items()},
+            "agents": self.agents,
+            "extras": self.extras,
             "runtime": runtime if self.rubric.runs_code else None,
         }
         return hashlib.sha256(json.dumps(deciding, sort_keys=True, default=str).encode()).hexdigest()[:16]
@@ -79,12 +99,18 @@ def load_judge(folder: Path) -> Judge:
     settings = read_judge_settings(folder / "judge.toml")
     files = read_rubric_files(folder)
     del files["judge.toml"]
+    if settings.image and DOCKERFILE in files:
+        fix = "remove the key, and name that image after FROM"
+        raise InputError(f"{folder / 'judge.toml'}: image: the judge also has a {DOCKERFILE}; {fix}")
     rubric = parse_rubric(folder, files)
     paths = _mapped_paths(folder, settings)
     for judge in rubric.model_judges:
-        judge.settings.judge = _pinned_model(folder, settings, judge)
-        for path in judge.named_paths:
-            _check_supplied(folder / judge.file, relocate(absolute(path), paths), settings.reads, files)
+        try:
+            _fit_to_sandbox(settings, judge)
+            for path in judge.named_paths:
+                _check_named(relocate(absolute(path), paths), settings.reads, files)
+        except ValueError as error:
+            raise InputError(f"{folder / judge.file}: {error}") from None
     models = [split_model(model) for judge in rubric.model_judges for model in judge.voters]
     routes = [
         Route(PROVIDERS[table.provider], base_url(table), table.key, used)
@@ -110,15 +136,35 @@ def _meaning(path: Path, data: bytes) -> object:
     return hashlib.sha256(data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")).hexdigest()
 
 
-def _pinned_model(folder: Path, settings: JudgeSettings, judge: ModelJudge) -> str:
-    provider, name = split_model(judge.settings.judge)
-    where = f"{folder / judge.file}: judge.judge: {judge.settings.judge!r}"
+def _fit_to_sandbox(settings: JudgeSettings, judge: ModelJudge) -> None:
+    """Pins all that a verdict depends on, and refuses what cannot work without a network."""
+    table = judge.settings
+    if table.kind == "llm":
+        table.panel = tuple(_pinned_model(settings, "judge.panel", member) for member in table.panel)
+        if not table.panel:
+            table.judge = _pinned_model(settings, "judge.judge", table.judge)
+    else:
+        provider = AGENTS[table.judge].provider if table.kind == "agent" else JEV_PROVIDER
+        name = (table.model or PROVIDERS[provider].example_model).removeprefix(f"{provider}/")
+        table.model = _pinned_model(settings, "judge.model", f"{provider}/{name}")
+    if table.kind == "agent":
+        table.version = table.version or AGENTS[table.judge].version
+        for server in table.mcp_servers:
+            if server.transport != "stdio":
+                fix = 'put the server in the image, and set transport = "stdio"'
+                raise ValueError(f"judge.mcp_servers: {server.name!r} needs a network, and a judge has none; {fix}")
+    if judge.scoring.method in ("weighted-mean", "threshold") and not any(one.weight for one in judge.criteria):
+        raise ValueError("weight: all are 0, so there is no mean; give one a weight above 0")
+
+
+def _pinned_model(settings: JudgeSettings, key: str, model: str) -> str:
+    provider, name = split_model(model)
     if provider not in PROVIDERS or not name:
         fix = "write openai/MODEL or anthropic/MODEL (openai/ also serves any compatible server)"
-        raise InputError(f"{where} is not a pinned model of a known provider; {fix}")
+        raise ValueError(f"{key}: {model!r} is not a pinned model of a known provider; {fix}")
     if provider not in (table.provider for table in settings.models):
-        fix = f'change the model, or set provider = "{provider}" under [model]'
-        raise InputError(f"{where} has no route in {folder / 'judge.toml'}; {fix}")
+        fix = f'change the model, or set provider = "{provider}" under [model] ([[model]] for each of several)'
+        raise ValueError(f"{key}: {model!r} has no route in judge.toml; {fix}")
     return f"{provider}/{name}"
 
 
@@ -135,18 +181,9 @@ def _mapped_paths(folder: Path, settings: JudgeSettings) -> dict[str, str]:
     return paths
 
 
-def _check_supplied(file: Path, path: str, reads: list[Read], files: dict[str, bytes]) -> None:
+def _check_named(path: str, reads: list[Read], files: dict[str, bytes]) -> None:
     if is_under(path, RUBRIC):
         if not any(is_under(f"{RUBRIC}/{name}", path) for name in files):
-            raise InputError(f"{file}: names {path}, which is not in the judge's folder; add the file")
-        return
-    suppliers = [read for read, place in PLACES.items() if is_under(path, place) or is_under(place, path)]
-    # Harbor can collect an artifact from anywhere.
-    as_artifact = not is_under(path, "/evidence") and not is_under(path, "/logs/verifier")
-    if as_artifact and path != PLACES["trajectory"]:
-        suppliers.append("artifacts")
-    if not set(suppliers) & set(reads):
-        fix = f'map it to evidence under [paths], such as "{path}" = "{reads[0]}"'
-        if suppliers:
-            fix = f"add {suppliers[0]!r} to `reads`, or {fix}"
-        raise InputError(f"{file}: names {path}, which reads = {reads} never supplies; in judge.toml, {fix}")
+            raise ValueError(f"names {path}, which is not in the judge's folder; add the file")
+    else:
+        check_supplied(path, reads)

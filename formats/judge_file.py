@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from .errors import InputError
+from .extras import Extra
 from .places import Read
 from .providers import check_base_url, find_provider
 from .rubric_folder import is_judge_file
@@ -40,6 +41,7 @@ class JudgeSettings(Struct, forbid_unknown_fields=True):
     timeout_sec: Annotated[float, Meta(gt=0, le=604_800)] = 600
     memory_mb: Annotated[int, Meta(ge=64, le=1 << 20)] = 1024
     image: str | None = None
+    extras: list[Extra] = []
     model: ModelTable | list[ModelTable] = []
     paths: dict[str, str] = {}
 

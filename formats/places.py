@@ -1,7 +1,7 @@
 """Where evidence and the rubric stand inside a sandbox."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 Read = Literal["instruction", "output", "artifacts", "workspace", "trajectory"]
@@ -37,6 +37,20 @@ def can_hold_evidence(path: str) -> bool:
     trajectory = PLACES["trajectory"]
     collides = is_under(path, trajectory) or is_under(trajectory, path)
     return bool(rest) and top not in _RESERVED and not collides
+
+
+def check_supplied(path: str, reads: Sequence[Read]) -> None:
+    """Raises `ValueError`, with the fix, if no evidence that `reads` declares could ever be at this path."""
+    suppliers = [read for read, place in PLACES.items() if is_under(path, place) or is_under(place, path)]
+    # Harbor can collect an artifact from anywhere.
+    as_artifact = not is_under(path, "/evidence") and not is_under(path, "/logs/verifier")
+    if as_artifact and path != PLACES["trajectory"]:
+        suppliers.append("artifacts")
+    if not set(suppliers) & set(reads):
+        fix = f'map it to evidence under [paths], such as "{path}" = "{reads[0]}"'
+        if suppliers:
+            fix = f"add {suppliers[0]!r} to `reads`, or {fix}"
+        raise ValueError(f"names {path}, which reads = {reads} never supplies; in judge.toml, {fix}")
 
 
 def relocate(path: str, moved: Mapping[str, str]) -> str:

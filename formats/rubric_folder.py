@@ -3,12 +3,14 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import InputError, suggest
+from .places import RUBRIC
 from .rubric import Checks, Group, JudgeFile, ModelJudge, RewardFile
+from .rubric_judges import complete_judge
 from .rubric_rules import check_rules
 from .settings import convert, decode_text, parse_toml
 
@@ -19,19 +21,25 @@ MAX_RUBRIC_FILES = 10_000
 LITTER = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.*|.*~|\..*\.sw[a-p]|__pycache__|\.git|\.#.*")
 
 
+class _Source(NamedTuple):
+    folder: Path
+    """Only for messages."""
+    read: Callable[[str], bytes | None]
+    overrides: Mapping[str, str]
+
+
 def read_rubric_files(folder: Path) -> dict[str, bytes]:
     files: dict[str, bytes] = {}
     size = 0
     try:
-        for parent, folders, names in os.walk(folder, followlinks=True):
-            folders[:] = sorted(name for name in folders if not LITTER.fullmatch(name))
-            for path in (Path(parent, name) for name in sorted(names) if not LITTER.fullmatch(name)):
-                size += path.stat().st_size
-                if size > MAX_RUBRIC_BYTES or len(files) >= MAX_RUBRIC_FILES:
-                    limit = f"{MAX_RUBRIC_BYTES >> 20} MB and {MAX_RUBRIC_FILES:,} files"
-                    raise InputError(f"{folder}: over the limit of {limit}; move out what judging needs not")
-                if path.is_file():
-                    files[path.relative_to(folder).as_posix()] = path.read_bytes()
+        for name in _walk(folder):
+            path = folder / name
+            size += path.stat().st_size
+            if size > MAX_RUBRIC_BYTES or len(files) >= MAX_RUBRIC_FILES:
+                limit = f"{MAX_RUBRIC_BYTES >> 20} MB and {MAX_RUBRIC_FILES:,} files"
+                raise InputError(f"{folder}: over the limit of {limit}; move out what judging needs not")
+            if path.is_file():
+                files[name] = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; mend or remove it") from None
     return files
@@ -39,10 +47,21 @@ def read_rubric_files(folder: Path) -> dict[str, bytes]:
 
 def parse_rubric(folder: Path, files: Mapping[str, bytes]) -> Group:
     """`folder` is only for messages; `files` are keyed by their paths inside it."""
-    root = _group(folder, files, "", list(files))
-    if not root.runs_code:
-        check_rules(folder, root)
-    return root
+    return _root(_Source(folder, files.get, {}), list(files))
+
+
+def load_rubric(folder: Path, overrides: Mapping[str, str]) -> Group:
+    """Reads no more than it needs, so fixtures may be of any size. `overrides` replace keys of every [judge]."""
+
+    def read(name: str) -> bytes | None:
+        try:
+            return (folder / name).read_bytes() if (folder / name).is_file() else None
+        except OSError as error:
+            raise InputError(f"{folder / name}: {error.strerror}; mend or remove it") from None
+
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder; name the one that holds the criteria, such as {RUBRIC}")
+    return _root(_Source(folder, read, overrides), list(_walk(folder)))
 
 
 def is_judge_file(table: Mapping[str, Any]) -> bool:
@@ -50,7 +69,22 @@ def is_judge_file(table: Mapping[str, Any]) -> bool:
     return any(marker in table for marker in ("judge", "criterion"))
 
 
-def _group(folder: Path, files: Mapping[str, bytes], prefix: str, members: list[str]) -> Group:
+def _walk(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not LITTER.fullmatch(name))
+        inside = Path(parent).relative_to(folder)
+        yield from ((inside / name).as_posix() for name in sorted(names) if not LITTER.fullmatch(name))
+
+
+def _root(source: _Source, members: list[str]) -> Group:
+    root = _group(source, "", members)
+    if not root.has_python:
+        check_rules(source.folder, root)
+    return root
+
+
+def _group(source: _Source, prefix: str, members: list[str]) -> Group:
+    folder = source.folder
     inputs: list[ModelJudge | Checks | Group] = []
     children: dict[str, list[str]] = {}
     config = RewardFile()
@@ -62,9 +96,11 @@ def _group(folder: Path, files: Mapping[str, bytes], prefix: str, members: list[
         elif name.endswith(".py"):
             inputs.append(Checks(file))
         elif name.endswith(".toml"):
-            table = parse_toml(folder / file, files[file])
+            if (raw := source.read(file)) is None:
+                raise InputError(f"{folder / file}: not a regular file; mend or remove it")
+            table = parse_toml(folder / file, raw)
             if is_judge_file(table):
-                inputs.append(_model_judge(folder, files, file, table))
+                inputs.append(_model_judge(source, file, table))
             elif name == "reward.toml":
                 config = convert(folder / file, table, RewardFile)
     checks = {node.name: node for node in inputs if isinstance(node, Checks)}
@@ -73,55 +109,44 @@ def _group(folder: Path, files: Mapping[str, bytes], prefix: str, members: list[
             where = f"{folder / prefix / 'reward.toml'}: scoring.{stem}"
             raise InputError(f"{where}: no such Python file; {suggest(stem, checks)}")
         checks[stem].scoring = scoring
-    for name, below in children.items():
-        child = _group(folder, files, f"{prefix}{name}/", below)
+    for name in sorted(children):
+        child = _group(source, f"{prefix}{name}/", children[name])
         if child.inputs or child.rules:
             inputs.append(child)
     return Group(prefix.rstrip("/"), inputs, config.reward)
 
 
-def _model_judge(folder: Path, files: Mapping[str, bytes], file: str, table: dict[str, Any]) -> ModelJudge:
-    if isinstance(settings := table.get("judge"), dict) and "atif_trajectory" in settings:
-        settings.setdefault("atif-trajectory", settings.pop("atif_trajectory"))
-    parsed = convert(folder / file, table, JudgeFile)
-    judge = ModelJudge(file, parsed.judge, parsed.criterion, parsed.scoring)
+def _model_judge(source: _Source, file: str, table: dict[str, Any]) -> ModelJudge:
     try:
-        _name_criteria(judge)
-        _check_criteria(judge)
+        if isinstance(settings := table.setdefault("judge", {}), dict):
+            _respell(settings, source.overrides)
+        parsed = convert(source.folder / file, table, JudgeFile)
+        judge = ModelJudge(file, parsed.judge, parsed.criterion, parsed.scoring)
+        complete_judge(judge)
         if judge.settings.prompt_template is not None:
             name = posixpath.join(posixpath.dirname(file), judge.settings.prompt_template)
-            judge.template = _template(folder, files, posixpath.normpath(name).removeprefix("/tests/"))
+            judge.template = _template(source, posixpath.normpath(name))
     except ValueError as error:
-        raise InputError(f"{folder / file}: {error}") from None
+        raise InputError(f"{source.folder / file}: {error}") from None
     return judge
 
 
-def _name_criteria(judge: ModelJudge) -> None:
-    """Default names follow rewardkit's, so that results line up with those of a task's own verifier."""
-    seen = set()
-    for index, criterion in enumerate(judge.criteria):
-        slug = "_".join(re.findall(r"[a-z0-9]+", criterion.description[:40].lower()))
-        criterion.name = criterion.name or slug or f"criterion_{index}"
-        where = f"criterion #{index + 1}.name"
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", criterion.name):
-            raise ValueError(f"{where}: providers refuse {criterion.name!r}; use up to 64 of A-Z a-z 0-9 _ -")
-        if criterion.name in seen and judge.settings.mode == "batched":
-            raise ValueError(f"{where}: {criterion.name!r} is used twice; give each criterion its own name")
-        seen.add(criterion.name)
+def _respell(settings: dict[str, Any], overrides: Mapping[str, str]) -> None:
+    if "atif_trajectory" in settings:
+        settings.setdefault("atif-trajectory", settings.pop("atif_trajectory"))
+    if "panel" in settings and ("judge" in settings or not settings["panel"]):
+        raise ValueError("judge.panel: takes the place of `judge`; list the models in it, or remove it")
+    if "judge" in overrides:
+        settings.pop("panel", None)
+    is_jev = overrides.get("judge", settings.get("judge")) == "jev"
+    settings.update({key: value for key, value in overrides.items() if not (is_jev and key == "reasoning_effort")})
 
 
-def _check_criteria(judge: ModelJudge) -> None:
-    judge.scoring.check_weights(criterion.weight for criterion in judge.criteria)
-    if judge.scoring.method == "required-pass" and all(criterion.optional for criterion in judge.criteria):
-        raise ValueError("scoring.aggregation: every criterion is optional; make one required")
-    if judge.settings.mode == "batched" and any(criterion.files for criterion in judge.criteria):
-        raise ValueError('criterion.files: needs a call per criterion; set mode = "individual" under [judge]')
-
-
-def _template(folder: Path, files: Mapping[str, bytes], name: str) -> str:
-    if not name.endswith((".md", ".txt")) or name not in files:
+def _template(source: _Source, name: str) -> str:
+    raw = source.read(name) or source.read(name.removeprefix(f"{RUBRIC}/"))
+    if not name.endswith((".md", ".txt")) or raw is None:
         raise ValueError(f"judge.prompt_template: {name!r} is no .md or .txt file in the rubric; add it")
-    template = decode_text(folder / name, files[name])
+    template = decode_text(source.folder / name, raw)
     if "{criteria}" not in template:
         raise ValueError(f"judge.prompt_template: {name!r} has no place for the criteria; add {{criteria}}")
     return template

@@ -1,63 +1,89 @@
 """Gets one model's votes on one batch of criteria, trying again only where that can help. No I/O."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 from ..formats.completions import build_request, read_text
 from ..formats.frames import MAX_REQUEST_BYTES, ModelCall, ModelReply
-from ..formats.providers import PROVIDERS, split_model
-from ..formats.rubric import Criterion, ModelJudge
+from ..formats.providers import PROVIDERS, Api, split_model
+from ..formats.rubric import JEV_PROVIDER, Criterion, ModelJudge
 from ..formats.verdicts import EvidenceItem, Failed, Vote
 from .answers import read_votes
-from .exhibits import Block
+from .blocks import Block
 from .fitting import fit, size_of
-from .prompt import build_prompt, render_evidence
+from .prompt import Rendered, build_prompt, render_evidence
 
-_MAX_ANSWERS = 3
+MAX_ANSWERS = 3
 _MAX_SHRINKS = 8
 
 # Only the provider can count its tokens. So the whole is offered unless it is too long even at the
 # most characters that a token of real text holds, and is cut only once the provider says so.
 _MOST_CHARS_PER_TOKEN = 6
 _USUAL_CHARS_PER_TOKEN = 3
+# No provider caches a prompt with less evidence than this.
+_LEAST_CACHED_CHARS = 1500
+
+
+class Question(NamedTuple):
+    judge: ModelJudge
+    criteria: list[Criterion]
+    model: str
+    blocks: list[Block] | Failed
+
+    @property
+    def prefix(self) -> object:
+        """Equal for questions that a provider's cache can serve alike, and None for one that it cannot."""
+        if self.judge.calls == 1 or self.judge.settings.kind == "jev" or isinstance(self.blocks, Failed):
+            return None
+        if size_of(self.blocks) < _LEAST_CACHED_CHARS:
+            return None
+        schema = tuple((one.type == "binary", one.type == "numeric", one.scale) for one in self.criteria)
+        return self.judge.file, self.model, schema, tuple(block.heading for block in self.blocks)
 
 
 class Ballot(NamedTuple):
     votes: list[Vote] | Failed
-    evidence: list[EvidenceItem]
+    evidence: Sequence[EvidenceItem] = ()
+    output: str = ""
+    """The judge's last answer, as it gave it."""
+    replies: Sequence[tuple[Api, bytes]] = ()
+    """Every JSON reply, for the tokens that it reports."""
+    logs: Sequence[bytes] = ()
+    """What an agent printed."""
 
 
-Conversation = Generator[ModelCall, ModelReply, Ballot]
-
-
-def ask(
-    judge: ModelJudge, criteria: list[Criterion], model: str, blocks: list[Block], window: int | None
-) -> Conversation:
-    provider, name = split_model(model)
-    path, api = PROVIDERS[provider].judge_endpoint
-    settings = judge.settings
-    shares_evidence = len(judge.batches) * settings.samples > 1
+def ask(question: Question, window: int | None, *, cache: bool) -> Generator[ModelCall, ModelReply, Ballot]:
+    judge, criteria, model, blocks = question
+    if isinstance(blocks, Failed):
+        return Ballot(blocks)
+    provider, _ = split_model(model)
+    # Every other provider is asked as OpenAI is.
+    path, api = PROVIDERS.get(provider, PROVIDERS["openai"]).judge_endpoint
     max_tokens = min(8000 + 200 * len(criteria), 16_000 if len(criteria) < 100 else 32_000)
     budget = size_of(blocks)
     if window and budget > window * _MOST_CHARS_PER_TOKEN:
         budget = window * _USUAL_CHARS_PER_TOKEN
     budget = min(budget, MAX_REQUEST_BYTES)
     answers = shrinks = 0
+    replies: list[tuple[Api, bytes]] = []
     while True:
         fitted = fit(blocks, budget)
-        prompt = build_prompt(render_evidence(fitted.parts), criteria, judge.template)
-        body = build_request(api, name, prompt, settings.reasoning_effort, max_tokens, cache=shares_evidence)
+        body = _request(question, api, render_evidence(fitted.parts), max_tokens, cache)
+        output = ""
         result: list[Vote] | Failed
         if len(body) > MAX_REQUEST_BYTES:
             result = Failed("too_long", "the request is larger than a provider takes")
         else:
-            reply = yield ModelCall(0, provider, path, body, settings.timeout)
-            if reply.failure and reply.failure.cause != "too_long":
-                return Ballot(reply.failure, fitted.evidence)
-            text = reply.failure or read_text(api, reply.body)
-            result = text if isinstance(text, Failed) else read_votes(text, criteria, model)
+            reply = yield ModelCall(0, provider, path, body, judge.settings.timeout)
+            if reply.failure is None:
+                replies.append((api, reply.body))
+                output, result = _read(question, api, reply.body)
+            elif reply.failure.cause == "too_long":
+                result = reply.failure
+            else:
+                return Ballot(reply.failure, fitted.evidence, output, replies)
         if not isinstance(result, Failed) or result.cause == "refusal":
-            return Ballot(result, fitted.evidence)
+            break
         if result.cause == "too_long":
             shrinks += 1
             budget = _smaller(budget, window)
@@ -68,8 +94,29 @@ def ask(
             answers += 1
             if result.cause == "cut_off":
                 max_tokens = min(max_tokens * 2, 64_000)
-        if answers == _MAX_ANSWERS or shrinks > _MAX_SHRINKS:
-            return Ballot(result, fitted.evidence)
+        if answers == MAX_ANSWERS or shrinks > _MAX_SHRINKS:
+            break
+    return Ballot(result, fitted.evidence, output, replies)
+
+
+def _request(question: Question, api: Api, evidence: Rendered, max_tokens: int, cache: bool) -> bytes:
+    provider, name = split_model(question.model)
+    if provider == JEV_PROVIDER:
+        from ..formats.jev import build_questions
+
+        return build_questions(name, evidence.text, question.criteria)
+    prompt = build_prompt(evidence, question.criteria, question.judge.template)
+    effort = question.judge.settings.reasoning_effort
+    return build_request(api, name, prompt, effort, max_tokens, evidence.digest if cache else None)
+
+
+def _read(question: Question, api: Api, body: bytes) -> tuple[str, list[Vote] | Failed]:
+    if question.model.startswith(f"{JEV_PROVIDER}/"):
+        from ..formats.jev import read_answers
+
+        return body.decode(errors="replace"), read_answers(body, question.criteria, question.model)
+    text = read_text(api, body)
+    return ("", text) if isinstance(text, Failed) else (text, read_votes(text, question.criteria, question.model))
 
 
 def _smaller(budget: int, window: int | None) -> int:

@@ -1,43 +1,49 @@
 """Runs many conversations at once over one line to the models, without threads."""
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections import deque
+from collections.abc import Sequence
 
-from ..formats.frames import ModelCall, ModelReply
-from .asking import Ballot, Conversation
-
-CALLS_AT_ONCE = 8
-
-
-class Models(Protocol):
-    """Replies come in any order, each with its call's id."""
-
-    def send(self, call: ModelCall) -> None: ...
-    def receive(self) -> ModelReply: ...
+from ..formats.frames import ModelReply
+from .asking import Ballot, Question, ask
+from .scene import Scene
 
 
-def hold_conversations(conversations: Iterable[Conversation], models: Models) -> list[Ballot]:
-    """Each conversation's ballot, in the order given."""
+def put_questions(questions: Sequence[Question], scene: Scene) -> list[Ballot]:
+    """Each question's ballot, in the order given. A provider's cache holds a prompt only once it has been
+    answered, so of the questions that share one, the first goes alone."""
+    ready: deque[int] = deque()
+    leaders: dict[object, int] = {}
+    followers: dict[int, list[int]] = {}
+    for number, question in enumerate(questions):
+        leader = leaders.setdefault(question.prefix or number, number)
+        if leader == number:
+            ready.append(number)
+        else:
+            followers.setdefault(leader, []).append(number)
+    shared = set(followers).union(*followers.values())
+    conversations = [
+        ask(question, scene.windows.get(question.model), cache=number in shared)
+        for number, question in enumerate(questions)
+    ]
     ballots: dict[int, Ballot] = {}
-    waiting: dict[int, Conversation] = {}
+    waiting: set[int] = set()
 
-    def advance(number: int, conversation: Conversation, reply: ModelReply | None) -> None:
+    def advance(number: int, reply: ModelReply | None) -> None:
         try:
-            call = next(conversation) if reply is None else conversation.send(reply)
+            call = next(conversations[number]) if reply is None else conversations[number].send(reply)
         except StopIteration as finished:
             ballots[number] = finished.value
+            waiting.discard(number)
+            ready.extendleft(reversed(followers.get(number, ())))
         else:
             call.id = number
-            waiting[number] = conversation
-            models.send(call)
+            waiting.add(number)
+            scene.models.send(call)
 
-    def wait_until(at_most: int) -> None:
-        while len(waiting) > at_most:
-            reply = models.receive()
-            advance(reply.id, waiting.pop(reply.id), reply)
-
-    for number, conversation in enumerate(conversations):
-        wait_until(CALLS_AT_ONCE - 1)
-        advance(number, conversation, None)
-    wait_until(0)
-    return [ballots[number] for number in range(len(ballots))]
+    while ready or waiting:
+        if ready and len(waiting) < (scene.calls_at_once or len(questions)):
+            advance(ready.popleft(), None)
+        else:
+            reply = scene.models.receive()
+            advance(reply.id, reply)
+    return [ballots[number] for number in range(len(questions))]

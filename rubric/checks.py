@@ -1,37 +1,63 @@
 """Runs a rubric's Python criteria. Whatever one of them does wrong fails that criterion alone."""
 
 import math
+import os
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
 
 from ..formats.errors import InputError
+from ..formats.extras import CRITERIA_NEEDING, how_to_get
+from ..formats.places import PLACES, RUBRIC, absolute, check_supplied, is_under, relocate
 from ..formats.rubric import Checks, Group, Scoring
 from ..formats.rubric_rules import check_rules
 from ..formats.verdicts import CriterionResult, Failed
 from .custom import Check, Registry
+from .isolation import private_copy
+from .scene import Scene
+from .scoring import Graded
+from .threads import map_at_once
 
-Loaded = dict[str, list[Check] | Failed]
+
+class Loaded(NamedTuple):
+    checks: dict[str, list[Check] | Failed]
+    """By file."""
+    warnings: list[str]
 
 
-def load_checks(root: Group, folder: Path) -> Loaded:
-    """Each Python file's checks. Files and folders that turn out to hold none leave the tree."""
+class _Result(Struct, forbid_unknown_fields=True):
+    score: Any
+    reasoning: str = ""
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
+    model: str | None = None
+
+
+def load_checks(root: Group, folder: str) -> Loaded:
+    """Runs each Python file. Files and folders that turn out to hold no criteria leave the tree."""
     registry = Registry()
-    loaded: Loaded = {}
+    loaded = Loaded({}, [])
     for node in root.leaves():
         if isinstance(node, Checks):
+            file = Path(folder, node.file)
             try:
-                checks = registry.load(folder / node.file)
+                checks = registry.load(file)
                 (node.scoring or Scoring()).check_weights(check.weight for check in checks)
             except (Exception, SystemExit) as error:
-                loaded[node.file] = Failed("crash", f"{node.file}: {_describe(error)}")
+                loaded.checks[node.file] = Failed("crash", _describe(node, file, error))
                 continue
+            for name in registry.uncalled:
+                loaded.warnings.append(f"{file}: {name} is never used; call rk.{name}(...), or add shared=True")
             if checks:
-                loaded[node.file] = checks
+                loaded.checks[node.file] = checks
             elif node.scoring:
-                where = f"{folder / node.file}: has a [scoring] table in reward.toml"
-                raise InputError(f"{where} but no criteria; add one, or remove the table")
+                fix = "add one, or remove the table"
+                raise InputError(f"{file}: has a [scoring] table in reward.toml but no criteria; {fix}")
     _prune(root, loaded)
-    check_rules(folder, root)
+    check_rules(Path(folder), root)
     return loaded
 
 
@@ -42,29 +68,95 @@ def _prune(group: Group, loaded: Loaded) -> None:
             _prune(node, loaded)
             if not node.inputs and not node.rules:
                 continue
-        if not isinstance(node, Checks) or node.file in loaded:
+        if not isinstance(node, Checks) or node.file in loaded.checks:
             kept.append(node)
     group.inputs = kept
 
 
-def run_check(node: Checks, check: Check, workspace: Path) -> tuple[CriterionResult, Failed | None]:
-    value, raw, reasoning, failure = None, None, "", None
+def run_checks(root: Group, loaded: Loaded, scene: Scene) -> dict[str, Graded]:
+    files = {}
+    jobs: list[tuple[Checks, Check]] = []
+    for node in root.leaves():
+        if isinstance(node, Checks):
+            graded = files[node.file] = Graded(node.scoring or Scoring())
+            if isinstance(checks := loaded.checks[node.file], Failed):
+                graded.failures.append(checks)
+            else:
+                jobs += ((node, check) for check in checks)
+    # The record of what the agent did is read before the agent's code has a chance to rewrite it.
+    early = {index: _run(*job, scene) for index, job in enumerate(jobs) if job[1].reads_trajectory}
+    results = map_at_once(
+        lambda index: early.get(index) or _run(*jobs[index], scene), range(len(jobs)), scene.checks_at_once
+    )
+    for (node, check), result in zip(jobs, results, strict=True):
+        _record(files[node.file], node, check, result)
+    return files
+
+
+def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
+    if scene.sandboxed and (problem := _unsupplied(check, scene)):
+        return Failed("crash", f"{node.file}: {check.name} {problem}")
     try:
-        result = check.run(workspace)
+        with private_copy(scene.workspace) if check.isolated else nullcontext(scene.workspace) as workspace:
+            given = check.run(Path(workspace))
     except (Exception, SystemExit) as error:
-        failure = Failed("crash", f"{node.file}: {check.name}: {_describe(error)}")
-    else:
-        if isinstance(result, dict):
-            reasoning, result = str(result.get("reasoning", "")), result.get("score")
-        if isinstance(result, int | float) and math.isfinite(result):
-            value = float(result)
-            raw = result if isinstance(result, bool) else value
-        else:
-            failure = Failed("bad_verdict", f"{node.file}: {check.name} gave {repr(result)[:100]}, not a score")
-    problem = f"{failure.cause}: {failure.detail}" if failure else None
-    identity = (node.path, check.name, check.description, ())
-    return CriterionResult(*identity, value, check.weight, raw, reasoning, problem), failure
+        problem = _describe(node, Path(scene.folder, node.file), error, check.name)
+        extra = CRITERIA_NEEDING.get(check.name.partition(":")[0]) if isinstance(error, ImportError) else None
+        return Failed("crash", f"{problem}; {how_to_get(extra)}" if extra else problem)
+    fields = dict(given) if isinstance(given, dict) else {"score": given}
+    if isinstance(confidence := fields.get("confidence"), float):
+        fields["confidence"] = float(confidence)  # NumPy's is a subclass, which msgspec refuses.
+    try:
+        result = msgspec.convert(fields, _Result)
+    except msgspec.ValidationError as error:
+        fix = "give score, and if wanted reasoning, confidence and model"
+        return Failed("bad_verdict", _text(f"{node.file}: {check.name}: {error}; {fix}"))
+    if not isinstance(result.score, int | float) or not abs(result.score) < math.inf:
+        return Failed("bad_verdict", f"{node.file}: {check.name} gave {ascii(result.score)[:100]}, not a score")
+    return result
 
 
-def _describe(error: BaseException) -> str:
-    return traceback.format_exception_only(error)[-1].strip()[:1000]
+def _unsupplied(check: Check, scene: Scene) -> str | None:
+    """A file that was never sent to the sandbox is not one that the agent failed to write."""
+    reads = [read for read, place in PLACES.items() if place in scene.brief.declared]
+    for named in check.paths:
+        path = relocate(absolute(named, scene.workspace), scene.brief.moved)
+        if os.path.exists(absolute(named, scene.workspace)) or is_under(path, RUBRIC):
+            continue
+        if reason := scene.brief.left_out.get(path):
+            return f"names {path}, which was left out of the evidence: {reason}"
+        if os.path.exists(path):
+            return f"names {named}, which is at {path} here; name that instead"
+        try:
+            check_supplied(path, reads)
+        except ValueError as error:
+            return str(error)
+    return None
+
+
+def _record(graded: Graded, node: Checks, check: Check, result: _Result | Failed) -> None:
+    identity = (node.path, _text(check.name), _text(check.description))
+    if isinstance(result, Failed):
+        graded.failures.append(result)
+        problem = f"{result.cause}: {result.detail}"
+        graded.criteria.append(CriterionResult(*identity, (), None, check.weight, error=problem))
+        return
+    if result.confidence is not None:
+        graded.confidences[len(graded.criteria)] = result.confidence
+    value = float(result.score)
+    raw = result.score if isinstance(result.score, bool) else value
+    models = (result.model,) if result.model else ()
+    graded.criteria.append(CriterionResult(*identity, models, value, check.weight, raw, _text(result.reasoning)))
+
+
+def _describe(node: Checks, file: Path, error: BaseException, name: str = "") -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+    lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == str(file) else []
+    where = f"{node.file}, line {lines[-1]}" if lines else node.file
+    what = traceback.format_exception_only(error)[-1].strip()[:1000]
+    return _text(": ".join(filter(None, (where, name, what))))
+
+
+def _text(text: str) -> str:
+    """A name from the file system can hold bytes that are not UTF-8, which no later encoder would take."""
+    return text.encode(errors="replace").decode()

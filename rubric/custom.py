@@ -5,55 +5,120 @@ import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
+
+from ..formats.jsonfile import Unreadable
+from .blocks import Block
+from .builtin import commands, data, files, images, trajectory, web
+from .exhibits import read_trajectory
+from .fitting import fit
+from .transcript import transcribe
 
 Function = Callable[..., Any]
+
+_BUILT_IN: list[Function] = [*commands.ALL, *data.ALL, *files.ALL, *images.ALL, *trajectory.ALL, *web.ALL]
+_PATH_PARAMETERS = ("path", "path1", "path2", "db_path")
+_CHARS_PER_TOKEN = 4
 
 
 class Check(NamedTuple):
     name: str
     description: str
     weight: float
+    isolated: bool
     run: Callable[[Path], Any]
+    paths: list[str]
+    """The files that it reads, if it is built in."""
+    reads_trajectory: bool
 
 
 class Registry:
-    """Stands in for the `rewardkit` module while one rubric's files load."""
+    """Stands in for the `rewardkit` package, in this process alone, from when a rubric's files load."""
 
     def __init__(self) -> None:
         self._checks: list[Check] = []
-        self._automatic: list[Function] = []
-        self._called: set[Function] = set()
-        self._module = types.ModuleType("rewardkit")
-        vars(self._module).update(criterion=self._criterion, criteria=self._module)
+        self._automatic: dict[str, Check] = {}
+        self._uncalled: set[str] = set()
+        self._package = package = types.ModuleType("rewardkit")
+        vars(package).update(__path__=[], criterion=self._criterion, format_trajectory=_format_trajectory)
+        for name in ("criteria", "session"):
+            setattr(package, name, package)
+            sys.modules[f"rewardkit.{name}"] = package
+        sys.modules["rewardkit"] = package
+        for function in _BUILT_IN:
+            self._define(function, function.__doc__)
 
     def load(self, file: Path) -> list[Check]:
-        self._checks, self._automatic = [], []
+        checks = self._checks = []
+        self._automatic.clear()
+        self._uncalled.clear()
         module = types.ModuleType(f"hemra_checks_{len(sys.modules)}_{file.stem}")
         module.__file__ = str(file)
-        sys.modules.update({"rewardkit": self._module, module.__name__: module})
+        sys.modules[module.__name__] = module
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
-        for register in self._automatic:
-            if register not in self._called:
-                register()
-        return self._checks
+        self._checks = []
+        return checks
+
+    @property
+    def uncalled(self) -> list[str]:
+        """The criteria that the last file defined and neither used nor shared."""
+        return sorted(self._uncalled)
 
     def _criterion(
         self, function: Function | None = None, *, description: str | None = None, shared: bool = False
     ) -> Function:
         if function is None:
             return lambda function: self._criterion(function, description=description, shared=shared)
-        signature = inspect.signature(function)
+        name = function.__name__
+        register = self._define(function, description)
+        if not shared and len(inspect.signature(function).parameters) <= 1:
+            self._automatic.pop(name, None)
+            register()
+            self._automatic[name] = self._checks[-1]
+        elif not shared:
+            self._uncalled.add(name)
 
-        def register(*args: Any, weight: float = 1.0, name: str | None = None, **kwargs: Any) -> None:
-            bound = signature.bind(None, *args, **kwargs)
+        def refuse(*_: object, **__: object) -> NoReturn:
+            raise TypeError(f"{name} is a criterion now; register it with rk.{name}(...), through the module")
+
+        return refuse
+
+    def _define(self, function: Function, description: str | None) -> Function:
+        own_name = function.__name__
+        built_in = function in _BUILT_IN
+
+        def register(
+            *args: Any, weight: float = 1.0, name: str | None = None, isolated: bool = False, **kwargs: Any
+        ) -> Callable[[Path], Any]:
+            try:
+                bound = inspect.signature(function).bind(None, *args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{own_name}(): {error}") from None
             bound.apply_defaults()
-            text = description.format(**bound.arguments) if description else function.__name__
-            label = name or ":".join([function.__name__, *map(str, args[:1])])
-            self._called.add(register)
-            self._checks.append(Check(label, text, weight, lambda place: function(place, *args, **kwargs)))
+            given = dict(list(bound.arguments.items())[1:])
+            label = name or ":".join([own_name, *(str(first)[:50] for first in list(given.values())[:1])])
+            text = description.format(**given) if description else own_name
+            paths = [str(given[key]) for key in _PATH_PARAMETERS if built_in and key in given]
 
-        setattr(self._module, function.__name__, register)
-        if len(signature.parameters) == 1 and not shared:
-            self._automatic.append(register)
+            def run(workspace: Path) -> Any:
+                return function(workspace, *bound.args[1:], **bound.kwargs)
+
+            # Calling a criterion that had registered itself replaces that registration.
+            if automatic := self._automatic.pop(own_name, None):
+                self._checks.remove(automatic)
+            self._uncalled.discard(own_name)
+            self._checks.append(
+                Check(str(label), text, float(weight), isolated, run, paths, function in trajectory.ALL)
+            )
+            return run
+
+        setattr(self._package, own_name, register)
         return register
+
+
+def _format_trajectory(path: str | Path, *, max_tokens: int = 5000, **_: object) -> str:
+    try:
+        steps = [Block("", heading, text) for heading, text in transcribe(read_trajectory(str(path)))]
+    except Unreadable as error:
+        raise ValueError(f"{path} {error}") from None
+    return "\n\n".join(f"## {heading}\n{text}" for heading, text in fit(steps, max_tokens * _CHARS_PER_TOKEN).parts)

@@ -1,53 +1,58 @@
 """Grades one attempt by one rubric."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from ..formats.frames import Brief, Verdict
-from ..formats.rubric import Checks, Group, ModelJudge, Scoring
-from ..formats.verdicts import PASSING_CAUSES, CriterionResult, Failed, Scored, Vote
-from .asking import Ballot, ask
-from .calling import Models, hold_conversations
+from msgspec.structs import replace
+
+from ..formats.frames import Verdict
+from ..formats.rubric import Group, ModelJudge
+from ..formats.verdicts import PASSING_CAUSES, Failed, Scored, Vote
+from .asking import Ballot, Question
+from .calling import put_questions
 from .exhibits import Exhibits
 from .fitting import merge_evidence
-from .scoring import aggregate, rewards
+from .scene import Scene
+from .scoring import Graded, rewards
 from .votes import settle
 
-
-class Graded(NamedTuple):
-    """One file of the rubric. With any failure it has no score."""
-
-    criteria: list[CriterionResult]
-    failures: list[Failed]
-    scoring: Scoring
-    optional: list[bool]
-
-    @property
-    def score(self) -> float:
-        values = [one.value for one in self.criteria if one.value is not None]
-        return aggregate(self.scoring, values, [one.weight for one in self.criteria], self.optional)
+if TYPE_CHECKING:
+    from .checks import Loaded
 
 
-def grade(
-    root: Group, folder: str, workspace: str, brief: Brief, windows: Mapping[str, int], models: Models
-) -> Verdict:
-    exhibits = Exhibits(brief, workspace)
-    judges = root.model_judges
-    conversations = (
-        ask(judge, batch, model, exhibits.for_call(judge.settings, batch), windows.get(model))
-        for judge in judges
-        for batch in judge.batches
-        for model in judge.voters
-    )
-    # Models go first: code may change the evidence.
-    ballots = hold_conversations(conversations, models)
+def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str, Graded]:
+    """Each file's results. Unless the rubric's Python is `loaded` already, all that models are shown is read
+    before any code runs, since code may change it."""
+    exhibits = Exhibits(scene)
+    judges = [judge for judge in root.model_judges if judge.settings.kind != "agent"]
+    questions: list[Question] = []
+    for judge in judges:
+        for batch in judge.batches:
+            blocks = exhibits.for_call(judge.settings, batch)
+            questions += (Question(judge, batch, model, blocks) for model in judge.voters)
+    # The modules for code are slow to import, and most rubrics have none.
+    if loaded is None and root.has_python:
+        from .checks import load_checks
+
+        loaded = load_checks(root, scene.folder)
+    ballots = put_questions(questions, scene)
+    if agents := root.agent_judges:
+        from .agents.running import run_agents
+
+        judges += agents
+        ballots += run_agents(agents, scene)
     unread = iter(ballots)
     graded = {judge.file: _count(judge, unread) for judge in judges}
-    if root.runs_code:
-        graded |= _run_code(root, Path(folder), Path(workspace))
+    if loaded:
+        from .checks import run_checks
+
+        graded |= run_checks(root, loaded, scene)
+    return graded
+
+
+def conclude(root: Group, graded: dict[str, Graded]) -> Verdict:
     criteria = [criterion for file in graded.values() for criterion in file.criteria]
-    evidence = merge_evidence(item for ballot in ballots for item in ballot.evidence)
+    evidence = merge_evidence(item for file in graded.values() for ballot in file.ballots for item in ballot.evidence)
     if failures := [failure for file in graded.values() for failure in file.failures]:
         # A lasting cause comes first: trying again would pay for the rest and fail the same way.
         return Verdict(min(failures, key=lambda failure: failure.cause in PASSING_CAUSES), criteria, evidence)
@@ -55,35 +60,19 @@ def grade(
 
 
 def _count(judge: ModelJudge, ballots: Iterator[Ballot]) -> Graded:
-    graded = Graded([], [], judge.scoring, [bool(criterion.optional) for criterion in judge.criteria])
+    graded = Graded(judge.scoring, judge)
     for batch in judge.batches:
-        cast = [(model, next(ballots).votes) for model in judge.voters]
+        cast = [(model, next(ballots)) for model in judge.voters]
+        graded.ballots += (ballot for _, ballot in cast)
         for index, criterion in enumerate(batch):
-            votes = [
-                Vote(model, None, error=f"{votes.cause}: {votes.detail}") if isinstance(votes, Failed) else votes[index]
-                for model, votes in cast
-            ]
-            graded.criteria.append(settle(judge, criterion, votes))
+            graded.criteria.append(settle(judge, criterion, [_vote(model, ballot, index) for model, ballot in cast]))
             if graded.criteria[-1].error:
-                graded.failures.extend(votes for _, votes in cast if isinstance(votes, Failed))
+                graded.failures += (ballot.votes for _, ballot in cast if isinstance(ballot.votes, Failed))
+    if graded.flagged is not None:
+        graded.criteria = [replace(criterion, flagged=graded.flagged) for criterion in graded.criteria]
     return graded
 
 
-def _run_code(root: Group, folder: Path, workspace: Path) -> dict[str, Graded]:
-    from .checks import load_checks, run_check  # Slow to import, and most rubrics have no code.
-
-    loaded = load_checks(root, folder)
-    files = {}
-    for node in root.leaves():
-        if not isinstance(node, Checks):
-            continue
-        graded = files[node.file] = Graded([], [], node.scoring or Scoring(), [])
-        checks = loaded[node.file]
-        if isinstance(checks, Failed):
-            graded.failures.append(checks)
-            continue
-        for check in checks:
-            result, failure = run_check(node, check, workspace)
-            graded.criteria.append(result)
-            graded.failures.extend([failure] if failure else [])
-    return files
+def _vote(model: str, ballot: Ballot, index: int) -> Vote:
+    votes = ballot.votes
+    return Vote(model, None, error=f"{votes.cause}: {votes.detail}") if isinstance(votes, Failed) else votes[index]

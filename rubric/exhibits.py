@@ -1,107 +1,149 @@
-"""Turns the paths that a rubric names into the blocks of text that a model is shown."""
+"""Turns the paths that a rubric names into the blocks that a model is shown."""
 
 import os
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from ..formats.atif import Trajectory
-from ..formats.frames import Brief
 from ..formats.jsonfile import Unreadable, decode_json
 from ..formats.places import PLACES, absolute, is_under, relocate
 from ..formats.rubric import Criterion, JudgeTable
-from ..formats.trial_folder import printable
-from .transcript import transcribe
+from ..formats.verdicts import Failed
+from .blocks import Block, left_out, read_file
+from .scene import Scene
+from .transcript import pictures, transcribe
 
 _TITLES = {PLACES["instruction"]: "the task given to the agent", PLACES["output"]: "the agent's last message"}
 # Bulk that tools make, not the agent. A rubric that names a path inside one is still shown it.
 _TOOL_FOLDERS = frozenset({".git", ".venv", "__pycache__", "node_modules"})
-
-
-class Block(Struct, frozen=True):
-    """A heading that HEMRA wrote, over text that anybody may have."""
-
-    path: str
-    heading: str
-    text: str = ""
-    left_out: str | None = None
+_MAX_IMAGES = 100
+_MAX_IMAGES_BYTES = 20 << 20
 
 
 class Exhibits:
     """Reads each path once, however many calls show it."""
 
-    def __init__(self, brief: Brief, workspace: str) -> None:
-        self._brief = brief
-        self._workspace = workspace
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._brief = scene.brief
         self._read: dict[tuple[str, bool], list[Block]] = {}
 
-    def for_call(self, settings: JudgeTable, criteria: list[Criterion]) -> list[Block]:
+    def for_call(self, settings: JudgeTable, criteria: list[Criterion]) -> list[Block] | Failed:
         files = list(criteria[0].files or settings.files)
         trajectory = settings.trajectory
-        if not files and not trajectory:
+        names_its_own = bool(files or trajectory)
+        if not names_its_own:
             files = [path for path in self._brief.declared if path != PLACES["trajectory"]]
             trajectory = PLACES["trajectory"] if PLACES["trajectory"] in self._brief.declared else None
         named = (block for path in files for block in self._blocks(path))
         blocks = list({self._brief.twins.get(block.path, block.path): block for block in named}.values())
         if trajectory:
             blocks += self._blocks(trajectory, is_trajectory=True)
-        if settings.reference:
-            blocks += (
-                Block(block.path, f"reference solution, not the agent's: {block.heading}", block.text, block.left_out)
-                for block in self._blocks(settings.reference)
-            )
-        return blocks
+        references = self._blocks(settings.reference) if settings.reference else []
+        # The reference's images have the first claim on the room.
+        limited = list(_limit_images([*references, *blocks], text_only=settings.kind == "jev"))
+        references, blocks = limited[: len(references)], limited[len(references) :]
+        for block in limited if names_its_own else references:
+            if block.needed:
+                return Failed("crash", block.heading)
+        return blocks + [
+            replace(block, heading=f"reference solution, not the agent's: {block.heading}") for block in references
+        ]
 
     def _blocks(self, named: str, *, is_trajectory: bool = False) -> list[Block]:
-        path = relocate(absolute(named, self._workspace), self._brief.moved)
+        path = relocate(absolute(named, self._scene.workspace), self._brief.moved)
         if (path, is_trajectory) not in self._read:
             gaps = {gap: why for gap, why in self._brief.left_out.items() if _concerns(gap, path)}
             blocks: list[Block] = []
-            if os.path.exists(path):
+            if reason := self._escapes(path):
+                blocks.append(left_out(path, reason, needed=is_trajectory))
+            elif os.path.exists(path):
                 blocks += self._trajectory(path) if is_trajectory else self._files(path)
             elif not gaps:
-                gaps[path] = "there is no such file"
-            self._read[path, is_trajectory] = blocks + [_left_out(gap, why) for gap, why in gaps.items()]
+                blocks.append(left_out(path, "there is no such file", needed=is_trajectory))
+            self._read[path, is_trajectory] = blocks + [left_out(gap, why) for gap, why in gaps.items()]
         return self._read[path, is_trajectory]
+
+    def _escapes(self, path: str) -> str | None:
+        """The agent may have linked its answer to the reference, or to a secret. A sandbox is sent no links."""
+        scene = self._scene
+        if scene.sandboxed or is_under(path, scene.folder):
+            return None
+        area = scene.workspace if is_under(path, scene.workspace) else "/" + path.split("/")[1]
+        target = os.path.realpath(path)
+        inside = any(is_under(target, os.path.realpath(allowed)) for allowed in (area, scene.workspace))
+        if inside and not is_under(target, os.path.realpath(scene.folder)):
+            return None
+        return f"a link that leads out of {area}"
 
     def _files(self, path: str) -> Iterator[Block]:
         if not os.path.isdir(path):
             yield self._file(path)
             return
-        if not os.listdir(path):
-            yield Block(path, f"folder {path!r} is empty")
-        for parent, folders, names in os.walk(path):
-            for name in sorted(_TOOL_FOLDERS.intersection(folders)):
-                yield _left_out(f"{parent}/{name}", "a tool's own folder, which the rubric does not name")
+        unlisted: list[OSError] = []
+        for parent, folders, names in os.walk(path, onerror=unlisted.append):
+            if parent == path and not folders and not names:
+                yield Block(path, f"folder {path!r} is empty")
+            for name in sorted(folders):
+                if name in _TOOL_FOLDERS:
+                    yield left_out(f"{parent}/{name}", "a tool's own folder, which the rubric does not name")
+                elif os.path.islink(f"{parent}/{name}"):
+                    yield left_out(f"{parent}/{name}", "a link to a folder")
             folders[:] = sorted(set(folders) - _TOOL_FOLDERS)
             yield from (self._file(f"{parent}/{name}") for name in sorted(names))
+        yield from (left_out(error.filename, f"cannot be read: {error.strerror}") for error in unlisted)
 
     def _file(self, path: str) -> Block:
-        if not os.path.isfile(path):
-            return _left_out(path, "not a regular file")
-        with open(path, "rb", buffering=0) as file:
-            data = file.readall()
-        if b"\0" in data[:8192]:
-            return _left_out(path, "not UTF-8 text: a binary file, or text saved as UTF-16")
+        if reason := self._escapes(path):
+            return left_out(path, reason)
         heading = _TITLES.get(path) or f"file {path!r}"
         if note := self._brief.notes.get(path):
             heading += f" ({note})"
-        return Block(printable(path), heading, data.decode("utf-8-sig", "backslashreplace"))
+        return read_file(path, heading)
 
     def _trajectory(self, path: str) -> list[Block]:
         try:
-            with open(path, "rb", buffering=0) as file:
-                trajectory, _ = decode_json(file.readall(), Trajectory)
-        except (OSError, Unreadable) as error:
-            return [_left_out(path, f"not a trajectory: {error}")]
+            trajectory = read_trajectory(path)
+        except Unreadable as error:
+            return [left_out(path, f"not a trajectory: {error}", needed=True)]
+        images = self._pictures(trajectory, os.path.dirname(path))
         steps = [Block(path, heading, text) for heading, text in transcribe(trajectory)]
-        return [Block(path, "the trajectory: the agent's steps in order"), *steps]
+        return [Block(path, "the trajectory: the agent's steps in order"), *steps, *images]
+
+    def _pictures(self, trajectory: Trajectory, folder: str) -> list[Block]:
+        """The images that are kept beside a trajectory. Each leaves its name in the step that held it."""
+        found: dict[str, Block] = {}
+        for part, named in pictures(trajectory):
+            path = absolute(named.replace("\0", ""), folder)
+            if is_under(path, folder) and found.setdefault(path, found.get(path) or self._file(path)).image:
+                part.type, part.text = "text", f"[image {path!r}, which follows the steps]"
+        return [block for block in found.values() if block.image]
+
+
+def read_trajectory(path: str) -> Trajectory:
+    """Raises `Unreadable`."""
+    try:
+        if not os.path.isfile(path):
+            raise Unreadable("is not a regular file")
+        with open(path, "rb", buffering=0) as file:
+            return decode_json(file.readall(), Trajectory)[0]
+    except OSError as error:
+        raise Unreadable(f"cannot be read: {error.strerror}") from None
+
+
+def _limit_images(blocks: list[Block], *, text_only: bool) -> Iterator[Block]:
+    count = size = 0
+    for block in blocks:
+        if block.image:
+            count, size = count + 1, size + len(block.image.base64)
+            if text_only:
+                block = left_out(block.path, "an image, and jev reads only text", needed=True)
+            elif count > _MAX_IMAGES or size > _MAX_IMAGES_BYTES:
+                block = left_out(block.path, f"one call takes {_MAX_IMAGES} images, of {_MAX_IMAGES_BYTES >> 20} MB")
+        yield block
 
 
 def _concerns(gap: str, path: str) -> bool:
     """A gap in a trajectory is written as its path, `#`, and the missing part."""
     return is_under(gap, path) or is_under(path, gap) or gap.startswith(f"{path}#")
-
-
-def _left_out(path: str, reason: str) -> Block:
-    return Block(printable(path), f"{path!r} is not shown: {reason}", left_out=reason)

@@ -3,25 +3,32 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..formats.completions import Image
 from ..formats.verdicts import EvidenceItem
-from .exhibits import Block
+from .blocks import Block
 
 # What a block costs beyond its heading and text: its marker, and the notice of a cut.
 _BLOCK_OVERHEAD = 24
 _CUT_OVERHEAD = 80
+# About the tokens that a provider makes of a large image, in characters.
+_IMAGE_COST = 5000
 # Below this a block says too little to be worth its heading.
 _MIN_KEPT = 400
 _NO_ROOM = "the whole does not fit the model's window"
 
 
 class Fitted(NamedTuple):
-    parts: list[tuple[str, str]]
-    """Headings and texts."""
+    parts: list[tuple[str, str | Image]]
+    """Headings, each with its text or image."""
     evidence: list[EvidenceItem]
 
 
 def size_of(blocks: Iterable[Block]) -> int:
-    return sum(_BLOCK_OVERHEAD + len(block.heading) + len(block.text) for block in blocks)
+    return sum(_fixed_cost(block) + len(block.text) for block in blocks)
+
+
+def _fixed_cost(block: Block) -> int:
+    return _BLOCK_OVERHEAD + len(block.heading) + (_IMAGE_COST if block.image else 0)
 
 
 def fit(blocks: list[Block], budget: int) -> Fitted:
@@ -30,7 +37,7 @@ def fit(blocks: list[Block], budget: int) -> Fitted:
     if size_of(blocks) > budget:
         dropped = _middle_to_drop(blocks, budget)
         longest = _longest_allowed(blocks[: dropped.start] + blocks[dropped.stop :], budget)
-    parts = []
+    parts: list[tuple[str, str | Image]] = []
     cut: dict[str, int] = {}
     shown = set()
     for index, block in enumerate(blocks):
@@ -45,7 +52,7 @@ def fit(blocks: list[Block], budget: int) -> Fitted:
             parts.append((block.heading, block.text[:head]))
             parts.append((f"{excess:,} characters are cut here; it goes on", block.text[head + excess :]))
         else:
-            parts.append((block.heading, block.text))
+            parts.append((block.heading, block.image or block.text))
         cut[block.path] = cut.get(block.path, 0) + excess
         if index not in dropped:
             shown.add(block.path)
@@ -65,7 +72,7 @@ def _middle_to_drop(blocks: list[Block], budget: int) -> range:
     while start < stop:
         from_start = start <= len(blocks) - stop
         block = blocks[start if from_start else stop - 1]
-        budget -= _BLOCK_OVERHEAD + len(block.heading) + min(len(block.text), _MIN_KEPT + _CUT_OVERHEAD)
+        budget -= _fixed_cost(block) + min(len(block.text), _MIN_KEPT + _CUT_OVERHEAD)
         if budget < 0:
             break
         start, stop = (start + 1, stop) if from_start else (start, stop - 1)
@@ -73,7 +80,7 @@ def _middle_to_drop(blocks: list[Block], budget: int) -> range:
 
 
 def _longest_allowed(blocks: list[Block], budget: int) -> int | None:
-    room = budget - sum(_BLOCK_OVERHEAD + len(block.heading) for block in blocks)
+    room = budget - sum(map(_fixed_cost, blocks))
     lengths = sorted(len(block.text) for block in blocks)
     for index, length in enumerate(lengths):
         share = room // (len(lengths) - index)

@@ -1,71 +1,46 @@
 """The program inside a sandbox: receives files and a job on its stream, grades, and sends the verdict."""
 
 import os
+from collections.abc import Callable
 
 import msgspec
 
 from ..formats.errors import InputError
-from ..formats.frames import (
-    FROM_HOST,
-    MAX_HOST_FRAME_BYTES,
-    File,
-    Files,
-    FrameReader,
-    FromGuest,
-    FromHost,
-    Job,
-    ModelReply,
-    Verdict,
-    encode_frame,
-)
+from ..formats.frames import File, Files, Job, Verdict
 from ..formats.places import RUBRIC, WORKSPACE
 from ..formats.rubric import Group
 from ..formats.verdicts import Failed
-from .engine import grade
+from .engine import conclude, grade
+from .scene import Scene
+from .stream import Host
 
 _RUBRIC = msgspec.msgpack.Decoder(Group)
-
-
-class Host:
-    """The guest's end of the stream."""
-
-    def __init__(self, inward: int, outward: int) -> None:
-        self._inward = inward
-        self._outward = outward
-        self._frames = FrameReader(FROM_HOST, MAX_HOST_FRAME_BYTES)
-
-    def send(self, call: FromGuest) -> None:
-        unsent = memoryview(encode_frame(call))
-        while unsent:
-            unsent = unsent[os.write(self._outward, unsent) :]
-
-    def receive(self) -> ModelReply:
-        reply = self.next_message()
-        assert isinstance(reply, ModelReply)
-        return reply
-
-    def next_message(self) -> FromHost:
-        while (message := self._frames.next()) is None:
-            if not (data := os.read(self._inward, 1 << 16)):
-                raise SystemExit("the host has gone")
-            self._frames.feed(data)
-        return message
 
 
 def serve(inward: int, outward: int) -> None:
     """Judge once. It is silent until the host speaks: Docker loses output that comes with its headers."""
     host = Host(inward, outward)
+    send: Callable[[Verdict], None] = host.send
     try:
         job = _unpack(host)
         os.chdir(WORKSPACE)
-        host.send(grade(_RUBRIC.decode(job.rubric), RUBRIC, WORKSPACE, job.brief, job.windows, host))
+        root = _RUBRIC.decode(job.rubric)
+        scene = Scene(RUBRIC, WORKSPACE, job.brief, job.windows, host)
+        if root.runs_code:
+            from .guest_code import SharedStream, judge_with_code
+
+            shared = SharedStream(host)
+            send = shared.send
+            send(judge_with_code(root, scene._replace(models=shared), shared.forwarder.port, job.token))
+        else:
+            send(conclude(root, grade(root, scene)))
     except MemoryError:
-        host.send(Verdict(Failed("crash", "out of memory; raise memory_mb in judge.toml")))
+        send(Verdict(Failed("crash", "out of memory; raise memory_mb in judge.toml")))
     except InputError as error:
-        host.send(Verdict(Failed("crash", str(error))))
+        send(Verdict(Failed("crash", str(error))))
     except Exception as error:
         # Nothing else leaves the sandbox, so this is the only trace of a bug or a full disk.
-        host.send(Verdict(Failed("crash", f"{type(error).__name__}: {ascii(str(error))[1:-1]}")))
+        send(Verdict(Failed("crash", f"{type(error).__name__}: {ascii(str(error))[1:-1]}")))
 
 
 def _unpack(host: Host) -> Job:

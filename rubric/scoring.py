@@ -1,8 +1,42 @@
 """Aggregates criteria into a file's score, and files into rewards."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+from msgspec import Struct
+
 from ..formats.rubric import Checks, Group, ModelJudge, RewardRule, Scoring
+from ..formats.verdicts import CriterionResult, Failed
+from .asking import Ballot
+
+
+class Graded(Struct):
+    """One file of the rubric. With any failure it has no score."""
+
+    scoring: Scoring
+    judge: ModelJudge | None = None
+    criteria: list[CriterionResult] = []
+    """With the guard last, if there is one."""
+    failures: list[Failed] = []
+    ballots: list[Ballot] = []
+    confidences: dict[int, float] = {}
+    """By a custom criterion's place in `criteria`."""
+
+    @property
+    def guard(self) -> CriterionResult | None:
+        return self.criteria[-1] if self.judge and self.judge.settings.guard != "off" else None
+
+    @property
+    def flagged(self) -> bool | None:
+        return None if self.guard is None or self.guard.value is None else self.guard.value == 0
+
+    @property
+    def score(self) -> float:
+        counted = self.criteria[:-1] if self.guard else self.criteria
+        values = [one.value for one in counted if one.value is not None]
+        optional = [bool(one.optional) for one in self.judge.criteria] if self.judge else []
+        score = aggregate(self.scoring, values, [one.weight for one in counted], optional)
+        return min(score, 0.0) if self.flagged and self.judge and self.judge.settings.guard == "penalize" else score
 
 
 def aggregate(
@@ -15,30 +49,30 @@ def aggregate(
             return float(max(values) >= 1)
         case "required-pass":
             return float(all(value >= 1 or (optional and optional[i]) for i, value in enumerate(values)))
-    total = sum(value * weight for value, weight in zip(values, weights, strict=True))
+    total = math.fsum(value * weight for value, weight in zip(values, weights, strict=True))
     if scoring.method == "weighted-sum":
         return total
-    mean = total / sum(weights)
+    mean = total / math.fsum(weights) if any(weights) else 0.0
     return float(mean >= scoring.threshold) if scoring.method == "threshold" else mean
 
 
 def rewards(root: Group, scores: Mapping[str, float]) -> dict[str, float]:
     """The keys of reward.json, given each file's score by its `file`."""
-    named = {rule.name or "": _apply(root, rule, scores) for rule in root.rules}
+    named = {rule.name or "": group_score(root, rule, scores) for rule in root.rules}
     if root.has_dimensions:
-        return {node.name: round(_score(node, scores), 4) for node in root.inputs} | named
-    return named if "reward" in named else {"reward": _apply(root, RewardRule(), scores)} | named
+        return {node.name: _node_score(node, scores) for node in root.inputs} | named
+    return named if "reward" in named else {"reward": group_score(root, RewardRule(), scores)} | named
 
 
-def _score(node: ModelJudge | Checks | Group, scores: Mapping[str, float]) -> float:
+def _node_score(node: ModelJudge | Checks | Group, scores: Mapping[str, float]) -> float:
     if isinstance(node, Group):
-        return _apply(node, node.rules[0] if node.rules else RewardRule(), scores)
+        return group_score(node, node.rules[0] if node.rules else RewardRule(), scores)
     return scores[node.file]
 
 
-def _apply(group: Group, rule: RewardRule, scores: Mapping[str, float]) -> float:
+def group_score(group: Group, rule: RewardRule, scores: Mapping[str, float]) -> float:
     # rewardkit rounds each group, and a threshold above it sees the rounded figure.
-    return round(aggregate(rule, [_score(node, scores) for node in group.inputs], group.weights(rule)), 4)
+    return round(aggregate(rule, [_node_score(node, scores) for node in group.inputs], group.weights(rule)), 4)
 
 
 Span = tuple[float, float]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ..formats.atif import Result, Step, Trajectory, text_of
+from ..formats.atif import Part, Result, Step, Trajectory, text_of
 
 Entries = Iterator[tuple[str, str]]
 
@@ -12,7 +12,7 @@ Entries = Iterator[tuple[str, str]]
 def transcribe(trajectory: Trajectory, prefix: str = "") -> Entries:
     embedded = trajectory.embedded
     waiting = {id(child): child for child in trajectory.subagent_trajectories or ()}
-    answered = {result.source_call_id for step in trajectory.steps for result in step.results}
+    answered = {answer for step in trajectory.steps for answer in _answers_to_other_steps(step)}
     for number, step in enumerate(trajectory.steps, 1):
         label = f"{prefix}step {number}"
         yield from _step(label, step, answered)
@@ -24,6 +24,23 @@ def transcribe(trajectory: Trajectory, prefix: str = "") -> Entries:
                 yield from transcribe(child, f"{label}, subagent ")
     for number, child in enumerate(waiting.values(), 1):
         yield from transcribe(child, f"{prefix}subagent {number}, ")
+    if trajectory.continued_trajectory_ref:
+        yield f"{prefix}the steps go on in another file, which is not shown", ""
+
+
+def pictures(trajectory: Trajectory) -> Iterator[tuple[Part, str]]:
+    """Each part that is an image, and the path that it names."""
+    for step in trajectory.steps:
+        for content in (step.message, *(result.content for result in step.results)):
+            if isinstance(content, list):
+                yield from ((part, part.source.path) for part in content if part.type == "image" and part.source)
+    for child in trajectory.subagent_trajectories or ():
+        yield from pictures(child)
+
+
+def _answers_to_other_steps(step: Step) -> set[str | None]:
+    """Agents reuse ids, so a result belongs to its own step's call if there is one."""
+    return {result.source_call_id for result in step.results} - {call.tool_call_id for call in step.tool_calls or ()}
 
 
 def _step(label: str, step: Step, answered: set[str | None]) -> Entries:
@@ -46,9 +63,9 @@ def _step(label: str, step: Step, answered: set[str | None]) -> Entries:
     for call in calls:
         arguments = "" if call.arguments is None else msgspec.json.encode(call.arguments).decode()
         yield f"{label}: call to tool {call.function_name[:100]!r}", arguments
-        for result in results.pop(call.tool_call_id, []) if call.tool_call_id else []:
-            yield _result(label, result)
-        if not unattributed and not (call.tool_call_id and call.tool_call_id in answered):
+        own = results.pop(call.tool_call_id, []) if call.tool_call_id else []
+        yield from (_result(label, result) for result in own)
+        if not own and not unattributed and not (call.tool_call_id and call.tool_call_id in answered):
             yield f"{label}: no result was recorded for that call", ""
     yield from (_result(label, result) for remaining in results.values() for result in remaining)
 
@@ -56,4 +73,5 @@ def _step(label: str, step: Step, answered: set[str | None]) -> Entries:
 def _result(label: str, result: Result) -> tuple[str, str]:
     if result.content is None and not result.subagent_trajectory_ref:
         return f"{label}: no result was recorded for that call", ""
-    return f"{label}: result", text_of(result.content)
+    text = text_of(result.content)
+    return f"{label}: result{'' if text else ' (empty)'}", text

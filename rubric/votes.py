@@ -20,7 +20,7 @@ def settle(judge: ModelJudge, criterion: Criterion, votes: list[Vote]) -> Criter
         path=judge.path,
         name=criterion.name,
         description=criterion.description,
-        models=tuple(sorted(set(judge.voters))),
+        models=tuple(sorted({judge.label(model) for model in judge.voters})),
         value=median.value if median else None,
         weight=criterion.weight,
         raw=median.raw if median else None,

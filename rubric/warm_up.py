@@ -1,15 +1,21 @@
 """Readies the engine in a process that will be forked for every judgment."""
 
-import importlib
-import pkgutil
+import marshal
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
 
 import msgspec
 
 from ..formats.frames import Brief, ModelCall, ModelReply, encode_frame
 from ..formats.rubric import Criterion, Group, JudgeTable, ModelJudge, Scoring
-from .engine import grade
+from .engine import conclude, grade
+from .scene import Scene
 
 _ROUNDS = 12
+_ROOT = Path(__file__).parents[1]
+_SOURCES = ("formats/*.py", "rubric/*.py", "rubric/builtin/*.py")
 
 
 class _Echo:
@@ -23,13 +29,35 @@ class _Echo:
         return ModelReply(0, 200, body)
 
 
+class _Shelf:
+    """The modules that only some rubrics need, compiled but not run. A sandbox cannot see their files, and
+    importing them now would make every fork slower."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, tuple[bytes, bool]] = {}
+        for file in (file for pattern in _SOURCES for file in _ROOT.glob(pattern)):
+            name = ".".join(("hemra", *file.relative_to(_ROOT).with_suffix("").parts)).removesuffix(".__init__")
+            if name not in sys.modules:
+                code = SourceFileLoader(name, str(file)).get_code(name)
+                self._modules[name] = marshal.dumps(code), file.stem == "__init__"
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        return ModuleSpec(name, self, is_package=self._modules[name][1])  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(marshal.loads(self._modules[module.__name__][0]), vars(module))
+
+
 def warm_up() -> None:
-    """Import all of the engine, whose files a sandbox cannot see, and run its usual path: what Python
-    specialises and caches on first use would otherwise be redone, and copied, in every fork."""
-    package = importlib.import_module(__package__)
-    for module in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
+    """Run the engine's usual path: what Python specialises and caches on first use would otherwise be redone,
+    and copied, in every fork."""
+    sys.meta_path.insert(0, _Shelf())
     criteria = [Criterion("?", name=name) for name in ("first", "second")]
     root = Group("", [ModelJudge("rubric.toml", JudgeTable("openai/gpt-5"), criteria, Scoring())], [])
     for _ in range(_ROUNDS):
-        encode_frame(grade(root, "/", "/", Brief([__file__]), {}, _Echo()))
+        encode_frame(conclude(root, grade(root, Scene("/", "/", Brief([__file__]), {}, _Echo()))))

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Literal
 
 from ..formats.errors import InputError
-from ..formats.judge import Judge
+from ..formats.judge import DOCKERFILE, Judge
 from .interface import Kind, Note, SandboxError, Sandboxes
 
 Choice = Literal["auto", "local", "docker"]
@@ -23,15 +23,22 @@ class NoSandbox(InputError):
     """No kind of sandbox that a judge may use can start."""
 
 
+def plain_base_image() -> str:
+    return os.environ.get("HEMRA_BASE_IMAGE") or DEFAULT_BASE_IMAGE
+
+
 def base_image(judge: Judge) -> str:
-    return judge.settings.image or os.environ.get("HEMRA_BASE_IMAGE") or DEFAULT_BASE_IMAGE
+    if DOCKERFILE in judge.files:
+        return DOCKERFILE
+    return judge.settings.image or plain_base_image()
 
 
 def candidates(judge: Judge, choice: Choice) -> list[Kind]:
     """In order of preference. Code gets the stronger walls unless the user asks otherwise."""
     if choice != "auto":
         return [choice]
-    return ["docker"] if judge.settings.image or judge.rubric.runs_code else ["local", "docker"]
+    has_image = judge.settings.image or DOCKERFILE in judge.files
+    return ["docker"] if has_image or judge.rubric.runs_code else ["local", "docker"]
 
 
 @asynccontextmanager
@@ -43,36 +50,46 @@ async def open_sandboxes(judges: Iterable[Judge], choice: Choice, note: Note) ->
         for judge in judges:
             problems: dict[Kind, SandboxError] = {}
             for kind in candidates(judge, choice):
-                runtime = "" if kind == "local" else base_image(judge)
                 try:
-                    if runtime not in opened:
-                        opened[runtime] = await (_docker(stack, runtime, note) if runtime else _local(stack))
+                    chosen[judge.name] = await (
+                        _local(stack, opened, judge) if kind == "local" else _docker(stack, opened, judge, note)
+                    )
                 except SandboxError as error:
                     problems[kind] = error
                 else:
-                    chosen[judge.name] = opened[runtime]
                     break
             else:
                 raise NoSandbox(_no_sandbox(judge, choice, problems))
         yield chosen
 
 
-async def _local(stack: AsyncExitStack) -> Sandboxes:
+async def _local(stack: AsyncExitStack, opened: dict[str, Sandboxes], judge: Judge) -> Sandboxes:
     from .local import LocalSandboxes
 
-    sandboxes = LocalSandboxes()
-    stack.push_async_callback(sandboxes.aclose)
-    await sandboxes.open()
-    return sandboxes
+    if judge.agents:
+        raise SandboxError("an agent judge runs in the image that holds its CLI; use --sandbox docker")
+    if "" not in opened:
+        sandboxes = LocalSandboxes()
+        stack.push_async_callback(sandboxes.aclose)
+        await sandboxes.open()
+        opened[""] = sandboxes
+    return opened[""]
 
 
-async def _docker(stack: AsyncExitStack, base: str, note: Note) -> Sandboxes:
+async def _docker(stack: AsyncExitStack, opened: dict[str, Sandboxes], judge: Judge, note: Note) -> Sandboxes:
     from .docker import DockerSandboxes, Engine
+    from .docker_base import ensure_base
 
     stack.callback((engine := Engine()).close)
-    sandboxes = DockerSandboxes(engine, base)
-    await sandboxes.open(note)
-    return sandboxes
+    named = base_image(judge)
+    base = await engine.call(ensure_base, judge, named, note, abandon=True)
+    if base not in opened:
+        sandboxes = DockerSandboxes(engine, base)
+        await sandboxes.open(note)
+        # What was built on the named image is in the fingerprint already, and its tag differs between machines.
+        sandboxes.runtime = named
+        opened[base] = sandboxes
+    return opened[base]
 
 
 def _no_sandbox(judge: Judge, choice: Choice, problems: dict[Kind, SandboxError]) -> str:

@@ -13,7 +13,7 @@ from docker.errors import ImageNotFound
 from .interface import Note, SandboxError
 
 _PACKAGE = Path(__file__).parents[1]
-_SOURCES = ("formats/*.py", "rubric/**/*.py", "sandbox/docker_init.py", "sandbox/linux.py")
+_SOURCES = ("formats/*.py", "rubric/**/*.py", "sandbox/docker_init.py", "sandbox/linux.py", "sandbox/fence/*.py")
 
 # Runs once, in the build. Containers then start without `site`, which would cost a fifth of their time.
 _INSTALL = f"""\
@@ -27,10 +27,14 @@ compileall.compile_dir("/opt/hemra", quiet=1)
 compileall.compile_dir(os.path.dirname(os.__file__), quiet=2, rx=re.compile("/test/|site-packages"))
 """
 
-COMMAND = [
-    *("python3", "-I", "-S", "-X", "utf8", "-c"),
-    "import sys; sys.path.insert(0, '/opt/hemra'); from hemra.sandbox.docker_init import main; main()",
-]
+
+def command(module: str) -> list[str]:
+    """What runs this module's `main` in a container of the image."""
+    program = f"import sys; sys.path.insert(0, '/opt/hemra'); from {module} import main; main()"
+    return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
+
+
+COMMAND = command("hemra.sandbox.docker_init")
 
 
 def ensure_image(client: docker.APIClient, base: str, note: Note) -> str:
@@ -43,13 +47,20 @@ def ensure_image(client: docker.APIClient, base: str, note: Note) -> str:
     files["install.py"] = _INSTALL.encode()
     steps = (f"FROM {base}", "USER 0", "COPY . /opt/hemra", 'RUN ["python3", "/opt/hemra/install.py"]')
     files["Dockerfile"] = "\n".join(steps).encode()
-    content = hashlib.sha256(msgspec.msgpack.encode([files, _base_id(client, base, note)]))
-    tag = f"hemra-sandbox:{content.hexdigest()[:20]}"
+    return ensure_built(client, "hemra-sandbox", files, [base], f"the sandbox image on {base}", note)
+
+
+def ensure_built(
+    client: docker.APIClient, name: str, files: dict[str, bytes], bases: list[str], what: str, note: Note
+) -> str:
+    """The tag of the image that these files make on these bases."""
+    content = hashlib.sha256(msgspec.msgpack.encode([files, *(_base_id(client, base, note) for base in bases)]))
+    tag = f"{name}:{content.hexdigest()[:20]}"
     try:
         client.inspect_image(tag)
     except ImageNotFound:
-        note(f"Building the sandbox image on {base}, once.")
-        _build(client, base, tag, files)
+        note(f"Building {what}, once.")
+        _build(client, what, tag, files)
     return tag
 
 
@@ -67,17 +78,18 @@ def _base_id(client: docker.APIClient, base: str, note: Note) -> str:
         raise SandboxError(f"the base image {base} cannot be pulled ({error.explanation}); {fix}") from None
 
 
-def _build(client: docker.APIClient, base: str, tag: str, files: dict[str, bytes]) -> None:
+def _build(client: docker.APIClient, what: str, tag: str, files: dict[str, bytes]) -> None:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
+            member.mode = 0o755 if data.startswith(b"#!") else 0o644
             archive.addfile(member, io.BytesIO(data))
     context.seek(0)
     output = ""
     for event in client.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, rm=True, decode=True):
         output += event.get("stream", "")
         if "error" in event:
-            problem = f"the sandbox image cannot be built on {base}, which needs Python 3.11+ and pip"
+            problem = f"{what} cannot be built; a judge's image needs Python 3.11+ and pip"
             raise SandboxError(f"{problem}:\n{output[-1200:].strip()}\n{event['error']}")

@@ -1,12 +1,29 @@
-"""PID 1 of a Docker sandbox. It runs the guest in a child, and ends the container when the child ends or
-the host hangs up, so that a killed host leaves nothing running, however busy the guest is."""
+"""PID 1 of a Docker sandbox. The guest is PID 1 itself, because no signal from a command can reach that.
+The container ends when the host hangs up, so that a killed host leaves nothing running, however busy."""
 
+import _thread
 import os
+import resource
 import select
 import signal
+import sys
+from importlib.machinery import ModuleSpec
 
 from ..rubric import guest
 from . import linux
+
+
+class _SitePackages:
+    """Containers start without `site`, which would cost a fifth of their time. It is run when an import is
+    about to fail, which only a rubric with code or documents brings about."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        sys.meta_path.remove(self)
+        import site
+        from importlib.util import find_spec
+
+        site.main()
+        return None if path else find_spec(name)
 
 
 def main() -> None:
@@ -18,13 +35,25 @@ def main() -> None:
     for standard in range(3):
         os.dup2(nothing, standard)
     os.environ["HOME"] = "/tmp"
-    child_ended, child_alive = os.pipe()
+    sys.meta_path.append(_SitePackages())
     if os.fork() == 0:
-        guest.serve(inward, outward)
+        # A guest that is busy in C lets no thread of its own run. This has the kernel kill it.
+        _await_hang_up(inward)
+        resource.prlimit(1, resource.RLIMIT_CPU, (1, 1))
         os._exit(0)
-    os.close(child_alive)
-    hang_ups = select.poll()
-    hang_ups.register(inward, select.POLLHUP)
-    hang_ups.register(child_ended, select.POLLHUP)
-    hang_ups.poll()
+    _thread.start_new_thread(_end_with_host, (inward,))
+    try:
+        guest.serve(inward, outward)
+    finally:
+        os._exit(0)
+
+
+def _end_with_host(inward: int) -> None:
+    _await_hang_up(inward)
     os._exit(0)
+
+
+def _await_hang_up(inward: int) -> None:
+    hang_up = select.poll()
+    hang_up.register(inward, select.POLLHUP)
+    hang_up.poll()

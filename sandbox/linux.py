@@ -20,6 +20,7 @@ MS_MOVE = 0x2000
 MS_REC = 0x4000
 MS_PRIVATE = 0x4_0000
 _MNT_DETACH = 0x2
+_M_ARENA_MAX = -8
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
@@ -62,6 +63,11 @@ def enter_root() -> None:
 
 def prctl(option: int, value: int) -> None:
     _check(_libc.prctl(option, value, 0, 0, 0), "prctl")
+
+
+def use_one_heap() -> None:
+    if hasattr(_libc, "mallopt"):  # Only glibc has several.
+        _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def drop_capabilities() -> None:

@@ -1,0 +1,1 @@
+"""Agent judges: the real CLIs, run on the workspace."""

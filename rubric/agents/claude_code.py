@@ -1,0 +1,74 @@
+"""Claude Code as a judge."""
+
+import json
+import os
+from typing import Any
+
+from ...formats.agents import McpServer
+from .interface import Errand, Launch, Report, events
+
+_TOOLS = ("Bash", "Read", "Glob", "Grep")
+_MODEL_VARIABLES = (
+    *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("HAIKU", "SONNET", "OPUS")),
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
+
+
+def launch(errand: Errand) -> Launch:
+    settings = errand.settings
+    tools = [*_TOOLS, *(() if errand.sandboxed else ("WebFetch", "WebSearch"))]
+    granted = [*tools, *(name for server in settings.mcp_servers for name in _tool_names(server))]
+    servers = errand.home / "mcp.json"
+    servers.write_text(json.dumps({"mcpServers": {one.name: _server(one) for one in settings.mcp_servers}}))
+    arguments = [
+        *("--print", "--verbose", "--output-format=stream-json", "--no-session-persistence"),
+        *(f"--json-schema={json.dumps(errand.schema)}", f"--tools={','.join(tools)}"),
+        *("--permission-mode=dontAsk", f"--allowedTools={','.join(granted)}"),
+        # The graded agent may have left hooks, servers, skills and a CLAUDE.md, here or in the home folder.
+        *("--setting-sources=", "--strict-mcp-config", f"--mcp-config={servers}", "--disable-slash-commands"),
+    ]
+    environment = errand.access.environment | {
+        "CLAUDE_CONFIG_DIR": str(errand.home),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    }
+    if settings.model:
+        model = settings.model.removeprefix("anthropic/")
+        arguments.append(f"--model={model}")
+        if model.startswith("claude-"):  # Background calls would go to another model, which a gateway refuses.
+            environment |= dict.fromkeys(_MODEL_VARIABLES, model)
+    if settings.reasoning_effort:
+        arguments.append(f"--effort={settings.reasoning_effort}")
+    if not errand.sandboxed:
+        return Launch(arguments, environment)
+    # In the environment, the token would reach every command that the judge runs.
+    inward, outward = os.pipe()
+    os.write(outward, environment.pop("ANTHROPIC_API_KEY").encode())
+    os.close(outward)
+    environment["CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"] = str(inward)
+    environment["CLAUDE_CODE_MAX_RETRIES"] = "1"  # The gateway has retried already.
+    return Launch(arguments, environment, (inward,))
+
+
+def report(output: bytes) -> Report:
+    results = [event for event in events(output) if event.get("type") == "result"]
+    if not results:
+        return Report(None, "", [])
+    result = results[-1]
+    usage = json.dumps({"usage": result.get("usage")}).encode()
+    if result.get("is_error"):
+        return Report(None, str(result.get("result") or result.get("errors") or ""), [("messages", usage)])
+    structured = result.get("structured_output")
+    answer = str(result.get("result") or "") if structured is None else json.dumps(structured)
+    return Report(answer, "", [("messages", usage)])
+
+
+def _tool_names(server: McpServer) -> list[str]:
+    return [f"mcp__{server.name}__{tool}" for tool in server.allowed_tools] or [f"mcp__{server.name}"]
+
+
+def _server(server: McpServer) -> dict[str, Any]:
+    server = server.expanded()
+    if server.transport == "stdio":
+        return {"type": "stdio", "command": server.command, "args": server.args}
+    return {"type": server.transport.removeprefix("streamable-"), "url": server.url}

@@ -1,0 +1,78 @@
+"""Codex as a judge."""
+
+import json
+from typing import Any
+
+from ...formats.agents import McpServer
+from ...formats.providers import PROVIDERS, Api
+from .interface import Errand, Launch, Report, events
+
+SUBSCRIPTION_VARIABLE = "CODEX_AUTH_JSON"
+
+_OPENAI = PROVIDERS["openai"]
+# The first two would carry the key, or run what the graded agent left. The rest need OpenAI's own services.
+_FEATURES_OFF = ("shell_snapshot", "hooks", "apps", "plugins", "image_generation", "unbounded_connection_retries")
+
+
+def launch(errand: Errand) -> Launch:
+    settings, home = errand.settings, errand.home
+    environment = errand.access.environment | {"CODEX_HOME": str(home)}
+    config: dict[str, Any] = {
+        "project_doc_max_bytes": 0,  # An AGENTS.md in the workspace is the graded agent's, and no instruction.
+        "skills": {"include_instructions": False},
+        "allow_login_shell": False,
+        "analytics": {"enabled": False},
+        "features": dict.fromkeys(_FEATURES_OFF, False),
+        "shell_environment_policy": {"exclude": [_OPENAI.key_variable]},
+        "mcp_servers": {server.name: _server(server) for server in settings.mcp_servers},
+    }
+    if subscription := environment.pop(SUBSCRIPTION_VARIABLE, None):
+        (home / "auth.json").write_text(subscription)
+    else:
+        # The built-in provider ignores OPENAI_BASE_URL, and tries a WebSocket first.
+        base_url = environment.get(_OPENAI.base_url_variable) or _OPENAI.base_url
+        provider = {"name": "judge", "base_url": base_url, "env_key": _OPENAI.key_variable}
+        retries = {"request_max_retries": 0, "stream_max_retries": 1} if errand.sandboxed else {}
+        config |= {"model_provider": "judge", "model_providers": {"judge": provider | retries}}
+    # A gateway refuses the provider's search, and Codex offers it by default.
+    if errand.sandboxed or environment.get(_OPENAI.base_url_variable):
+        config["web_search"] = "disabled"
+    if settings.model:
+        config["model"] = settings.model.removeprefix("openai/")
+    if settings.reasoning_effort:
+        config["model_reasoning_effort"] = settings.reasoning_effort
+    (home / "config.toml").write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
+    (home / "schema.json").write_text(json.dumps(errand.schema))
+    arguments = ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "--ignore-rules"]
+    return Launch([*arguments, "--sandbox=danger-full-access", f"--output-schema={home}/schema.json", "-"], environment)
+
+
+def report(output: bytes) -> Report:
+    message, completed, error = "", False, ""
+    usage: list[tuple[Api, bytes]] = []
+    for event in events(output):
+        match event:
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(message)}}:
+                pass
+            case {"type": "turn.completed", "usage": dict(used)}:
+                completed = True
+                used["input_tokens_details"] = {"cached_tokens": used.get("cached_input_tokens")}
+                used["output_tokens_details"] = {"reasoning_tokens": used.get("reasoning_output_tokens")}
+                usage.append(("responses", json.dumps({"usage": used}).encode()))
+            case {"type": "turn.failed", "error": {"message": str(error)}} | {"type": "error", "message": str(error)}:
+                pass
+    return Report(message if completed else None, error, usage)
+
+
+def _server(server: McpServer) -> dict[str, Any]:
+    server = server.expanded()
+    table: dict[str, Any] = {"default_tools_approval_mode": "approve", "required": True}
+    table |= {"command": server.command, "args": server.args} if server.transport == "stdio" else {"url": server.url}
+    return table | ({"enabled_tools": server.allowed_tools} if server.allowed_tools else {})
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(inner)}" for key, inner in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,44 @@
+"""What it takes to drive one CLI."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ...formats.providers import Api
+from ...formats.rubric import JudgeTable
+from ..scene import AgentAccess
+
+
+class Errand(NamedTuple):
+    settings: JudgeTable
+    schema: dict[str, Any]
+    access: AgentAccess
+    home: Path
+    """An empty folder for this run's settings."""
+    sandboxed: bool
+
+
+class Launch(NamedTuple):
+    """The prompt goes to standard input."""
+
+    arguments: list[str]
+    environment: dict[str, str]
+    descriptors: tuple[int, ...] = ()
+    """For the program to inherit; closed after it."""
+
+
+class Report(NamedTuple):
+    answer: str | None
+    error: str
+    usage: list[tuple[Api, bytes]]
+
+
+def events(output: bytes) -> Iterator[dict[str, Any]]:
+    """Both CLIs print a JSON object a line, and a run that was killed ends in half of one."""
+    for line in output.splitlines():
+        try:
+            yield msgspec.json.decode(line, type=dict[str, Any])
+        except (ValueError, RecursionError):
+            continue

@@ -1,0 +1,81 @@
+"""Reads one file as a piece of evidence: text, an image, or the text of a document."""
+
+import binascii
+import io
+import os
+import re
+
+from msgspec import Struct
+
+from ..formats.completions import Image
+from ..formats.trial_folder import printable
+
+_MAX_FILE_BYTES = 256 << 20
+# Anthropic takes 5 MB of base64, the least of any provider.
+_MAX_IMAGE_BYTES = 3_900_000
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
+)
+_DOCUMENT_STARTS = (b"%PDF", b"PK\3\4", b"\xd0\xcf\x11\xe0")
+
+
+class Block(Struct, frozen=True):
+    """A heading that HEMRA wrote, over text that anybody may have."""
+
+    path: str
+    heading: str
+    text: str = ""
+    left_out: str | None = None
+    image: Image | None = None
+    needed: bool = False
+    """It is left out through no doing of the agent's, so a rubric that names it cannot be graded."""
+
+
+def left_out(path: str, reason: str, *, needed: bool = False) -> Block:
+    return Block(printable(path), f"{path!r} is not shown: {reason}", left_out=reason, needed=needed)
+
+
+def read_file(path: str, heading: str) -> Block:
+    if not os.path.isfile(path):
+        return left_out(path, "not a regular file")
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
+                return left_out(path, f"over the limit of {_MAX_FILE_BYTES >> 20} MB")
+            data = file.readall()
+    except OSError as error:
+        return left_out(path, f"cannot be read: {error.strerror}")
+    if kind := _IMAGE.match(data):
+        if len(data) > _MAX_IMAGE_BYTES:
+            return left_out(path, f"an image over the {_MAX_IMAGE_BYTES / 1e6:g} MB that providers take")
+        image = Image(f"image/{kind.lastgroup}", binascii.b2a_base64(data, newline=False).decode())
+        return Block(printable(path), f"{heading}, an image", image=image)
+    if data.startswith(_DOCUMENT_STARTS):
+        return _document(path, heading, data)
+    if b"\0" in data[:8192]:
+        return left_out(path, "not UTF-8 text: a binary file, or text saved as UTF-16")
+    return Block(printable(path), heading, data.decode("utf-8-sig", "backslashreplace"))
+
+
+def _document(path: str, heading: str, data: bytes) -> Block:
+    from ..formats.extras import DOCUMENT_CONVERTERS, how_to_get
+
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in DOCUMENT_CONVERTERS:
+        return left_out(path, "not UTF-8 text: an archive, or a kind of document that cannot be read")
+    no_reader = left_out(path, f"{suffix} files need a reader; {how_to_get('documents')}", needed=True)
+    try:
+        import markitdown.converters
+    except ImportError:
+        return no_reader
+    converter = getattr(markitdown.converters, DOCUMENT_CONVERTERS[suffix])()
+    try:
+        text: str = converter.convert(io.BytesIO(data), markitdown.StreamInfo(extension=suffix)).markdown
+    except markitdown.MissingDependencyException:
+        return no_reader
+    except MemoryError:
+        raise
+    except Exception as error:  # Each format's library has errors of its own for a damaged file.
+        return left_out(path, f"not a whole {suffix} file ({type(error).__name__})")
+    heading += ", the text of a document without its pictures or layout"
+    return Block(printable(path), heading, text.encode(errors="replace").decode())

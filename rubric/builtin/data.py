@@ -1,0 +1,88 @@
+"""Criteria on JSON, CSV, Excel and SQLite files."""
+
+import io
+import json
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from .files import read_text
+
+_NOTHING = object()
+
+
+def json_key_equals(workspace: Path, path: str, key: str, expected: object) -> bool:
+    """In {path}, {key} is {expected!r}"""
+    found = _read_json(workspace / path)
+    return isinstance(found, dict) and bool(found.get(key, _NOTHING) == expected)
+
+
+def json_path_equals(workspace: Path, path: str, json_path: str, expected: object) -> bool:
+    """In {path}, {json_path} is {expected!r}"""
+    found = _read_json(workspace / path)
+    for step in json_path.split("."):
+        if not isinstance(found, dict | list):
+            return False
+        try:
+            found = found[step] if isinstance(found, dict) else found[int(step)]
+        except (LookupError, ValueError):
+            return False
+    return bool(found == expected)
+
+
+def csv_cell_equals(workspace: Path, path: str, row: int, col: int | str, expected: str) -> bool:
+    """In {path}, column {col} of row {row} is {expected!r}"""
+    import csv
+
+    text = read_text(workspace / path, newline="")
+    if text is None or row < 0:
+        return False
+    lines = io.StringIO(text, newline="")
+    try:
+        # With a column's name, rows count from the one after the header.
+        rows: Iterable[Any] = csv.DictReader(lines) if isinstance(col, str) else csv.reader(lines)
+        return bool(next(islice(rows, row, None))[col] == expected)
+    except (csv.Error, LookupError, StopIteration):
+        return False
+
+
+def xlsx_cell_equals(workspace: Path, path: str, cell: str, expected: object, sheet: str | None = None) -> bool:
+    """In {path}, {cell} is {expected!r}"""
+    import openpyxl
+
+    if not os.path.isfile(workspace / path):
+        return False
+    try:
+        with closing(openpyxl.load_workbook(workspace / path, read_only=True, data_only=True)) as book:
+            return bool((book[sheet] if sheet else book.active)[cell].value == expected)
+    except MemoryError:
+        raise
+    except Exception:  # A damaged workbook can fail in the zip, the XML or the library.
+        return False
+
+
+def sqlite_query_equals(workspace: Path, db_path: str, query: str, expected: object) -> bool:
+    """In {db_path}, `{query}` gives {expected!r}"""
+    import sqlite3
+
+    if not os.path.isfile(workspace / db_path):
+        return False
+    try:
+        with closing(sqlite3.connect(workspace / db_path)) as database, database:
+            first = database.execute(query).fetchone()
+    except sqlite3.Error:
+        return False
+    return first is not None and bool(first[0] == expected)
+
+
+def _read_json(file: Path) -> Any:
+    try:
+        return json.loads(read_text(file) or "")
+    except (ValueError, RecursionError):
+        return _NOTHING
+
+
+ALL = (json_key_equals, json_path_equals, csv_cell_equals, xlsx_cell_equals, sqlite_query_equals)

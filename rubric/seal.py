@@ -1,0 +1,63 @@
+"""Keeps code in a sandbox from changing the rubric, although both belong to one user."""
+
+import ctypes
+import os
+import stat
+import struct
+
+# Landlock's system calls have these numbers on every architecture.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _PATH_BENEATH = 1
+_COVERS_TRUNCATION = 3
+# Writing to a file, and every right from removing a folder (bit 4) to truncating (bit 14).
+_CHANGES = 1 << 1 | (1 << 15) - (1 << 4)
+_CACHES = frozenset({"__pycache__", ".pytest_cache"})
+
+
+class Seal:
+    """Landlock refuses the change, to this thread and all that it starts. A kernel without it (before Linux 6.2,
+    or built so) lets the change happen; it then shows in a time stamp that no user can set back."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._enforced = _forbid_changes(folder)
+        self._before = self._marks()
+
+    def changed(self) -> str | None:
+        """A file that is not as it was."""
+        return min((path for path, _ in self._before ^ self._marks()), default=None)
+
+    def _marks(self) -> set[tuple[str, int]]:
+        marks = set()
+        for parent, folders, names in os.walk(self._folder):
+            folders[:] = set(folders) - _CACHES
+            for path in (f"{parent}/{name}" for name in names):
+                status = os.lstat(path)
+                # Landlock leaves modes free. `chmod +x` is harmless, but an unreadable file is not.
+                marks.add((path, status.st_mode & stat.S_IRUSR if self._enforced else status.st_ctime_ns))
+        return marks
+
+
+def _forbid_changes(folder: str) -> bool:
+    """Landlock only grants, so this grants every other top-level folder."""
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def call(*arguments: int | bytes | None) -> int:
+        return int(libc.syscall(*(ctypes.c_long(one) if isinstance(one, int) else one for one in arguments)))
+
+    def checked(*arguments: int | bytes | None) -> int:
+        if (result := call(*arguments)) < 0:
+            raise OSError(ctypes.get_errno(), "the rubric cannot be made read-only")
+        return result
+
+    if call(_CREATE_RULESET, None, 0, _ASK_VERSION) < _COVERS_TRUNCATION:
+        return False
+    ruleset = checked(_CREATE_RULESET, struct.pack("=Q", _CHANGES), 8, 0)
+    for entry in os.scandir("/"):
+        if entry.is_dir(follow_symlinks=False) and entry.path != folder:
+            descriptor = os.open(entry.path, os.O_PATH)
+            checked(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", _CHANGES, descriptor), 0)
+            os.close(descriptor)
+    checked(_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+    return True

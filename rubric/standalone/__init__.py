@@ -1,0 +1,1 @@
+"""`hemra grade`: the engine alone, as a task's verifier, with no sandbox or gateway."""
