@@ -1,7 +1,7 @@
 """The log writer: the one actor that appends to a run's log, syncs it in groups and feeds the index."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import anyio
 
@@ -19,7 +19,7 @@ _INDEX_SECONDS = 0.5
 class LogWriter:
     """Owns the appender and the index that it is given."""
 
-    def __init__(self, log: LogAppender, index: Index, progress: Outbox[Progress]) -> None:
+    def __init__(self, log: LogAppender, index: Index, progress: Outbox[Progress] | None = None) -> None:
         self._log = log
         self._index = index
         self._progress = progress
@@ -32,7 +32,7 @@ class LogWriter:
 
     async def run(self, inbox: Inbox[Entry]) -> None:
         """Returns once the inbox has closed and all that it held is on disk."""
-        with inbox, self._progress, closing(self._log), self._index:
+        with inbox, self._progress or nullcontext(), closing(self._log), self._index:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._sync_in_groups)
                 async for first in inbox:
@@ -80,4 +80,5 @@ class LogWriter:
                 indexed_at = anyio.current_time()
             costs, self._ended = [call.cost for call in self._ended], []
             spent = Progress(calls=len(costs), cost=sum(filter(None, costs)), unpriced=costs.count(None))
-            await post(self._progress, spent)
+            if self._progress:
+                await post(self._progress, spent)

@@ -1,31 +1,134 @@
 """`hemra calls`."""
 
-from ..api import results
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from ..api import calls as call_log
+from ..api.tokens import parse_duration
+from ..formats.errors import InputError
+from ..report.export import CallExport
 from ..store.folder import Store
-from ..store.records import UNCOUNTED
+from ..store.records import CallOutcome
 from .options import DEFAULT_STORE, JsonOption, StoreOption
-from .output import count, money, print_json, say
+from .output import as_json, count, money, print_json, print_table, say
 from .trial_view import print_calls
+
+_TABLE_ROWS = 1000
 
 
 def calls(
-    run: str | None = None, /, *, bodies: bool = False, json: JsonOption = False, store: StoreOption = DEFAULT_STORE
+    run: str | None = None,
+    /,
+    *,
+    token: str | None = None,
+    judge: str | None = None,
+    model: str | None = None,
+    outcome: CallOutcome | Literal["unfinished"] | None = None,
+    since: str | None = None,
+    last: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
+    totals: bool = False,
+    follow: bool = False,
+    bodies: bool = False,
+    json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Print the call log, refusals included.
+    """Print the call log, refusals included: every run's and the standalone gateway's.
 
     Parameters
     ----------
     run
         Only this run's calls.
+    token
+        Only those of the gateway token with this name.
+    judge
+        Only this judge's.
+    model
+        Only those to this model. * matches anything.
+    outcome
+        Only those that ended this way.
+    since
+        Only those of the last 30m, 12h, 7d and so on.
+    last
+        Only so many, from the end. By default a table has the last 1,000, and JSON has all.
+    totals
+        Print sums for each caller and model.
+    follow
+        Print each call as it ends, until interrupted. With --json, one object a line.
     bodies
         Also print each call's exact request and reply.
     """
-    made = list(results.calls(Store(store), run, bodies=bodies))
-    if json:
-        print_json(made)
+    if token and (run or judge):
+        raise InputError("--token: a token's calls belong to no run or judge; give only one of them")
+    if follow and (totals or last):
+        raise InputError("--follow: it prints new calls one by one; leave out --totals and --last")
+    began = time.time() - parse_duration("--since", since) if since else 0.0
+    wanted = call_log.Wanted(run, token, judge, model, outcome, began)
+    if follow:
+        _follow(call_log.follow(Store(store), wanted, bodies=bodies), json)
         return
-    if made:
-        print_calls(made)
-    costs = [call.cost for call in made if call.outcome not in UNCOUNTED]
-    others = f"; {len(made) - len(costs):,} more were refused or turned away" if len(costs) < len(made) else ""
-    say(f"{count(len(costs), 'call')}, {money(sum(filter(None, costs)), costs.count(None))}{others}.")
+    made: Iterable[CallExport] = call_log.calls(Store(store), wanted, bodies=bodies and not totals)
+    if last:
+        made = deque(made, last)
+    if totals:
+        _print_totals(call_log.totals(made), json)
+    elif json:
+        _print_json_list(iter(made))
+    else:
+        _print_latest(made, last or _TABLE_ROWS)
+
+
+def _print_json_list(made: Iterator[CallExport]) -> None:
+    """A call a line, so that no log is too large to print."""
+    first = list(islice(made, 1))  # An unknown name is reported before anything is printed.
+    print("[", end="")
+    for number, call in enumerate(chain(first, made)):
+        print("," if number else "", as_json(call), sep="\n", end="")
+    print("\n]")
+
+
+def _print_latest(made: Iterable[CallExport], rows: int) -> None:
+    total = call_log.Total("", "", None)
+    latest: deque[CallExport] = deque(maxlen=rows)
+    for call in made:
+        total.add(call)
+        latest.append(call)
+    if latest:
+        print_calls(latest)
+    if total.calls + total.uncounted > rows:
+        say(f"These are the last {rows:,}; --last or --json gives more. In all:")
+    others = f"; {total.uncounted:,} more were refused or turned away" if total.uncounted else ""
+    say(f"{count(total.calls, 'call')}, {money(total.cost, total.unpriced)}{others}.")
+
+
+def _print_totals(totals: list[call_log.Total], json: bool) -> None:
+    if json:
+        print_json(totals)
+        return
+    rows = []
+    for total in totals:
+        counts = (total.calls, total.uncounted, total.input_tokens, total.cached_tokens, total.output_tokens)
+        who = [total.run, total.caller, total.model or ""]
+        rows.append([*who, *(f"{amount:,}" for amount in counts), money(total.cost, total.unpriced)])
+    print_table(["Run", "Caller", "Model", "Calls", "Not served", "In", "Cached", "Out", "Cost"], rows)
+
+
+def _follow(batches: Iterator[list[CallExport]], json: bool) -> None:
+    next(batches)
+    print("Waiting for calls. Ctrl-C stops.", file=sys.stderr, flush=True)
+    for call in chain.from_iterable(batches):
+        if json:
+            print(as_json(call))
+        else:
+            tokens = f"{call.usage.input:,} in, {call.usage.output:,} out, " if call.usage else ""
+            what = f"{call.model or call.path} {call.outcome} {call.status or '-'} in {call.seconds or 0:.3f} s"
+            detail = " ".join((call.detail or "").split())
+            say(f"{call.at[:19].replace('T', ' ')} {call.caller} {what}, {tokens}{money(call.cost)} {detail}".rstrip())
+            if call.request is not None:
+                say(f"request: {call.request}\nreply: {call.reply or '(none)'}")
+        sys.stdout.flush()

@@ -50,6 +50,7 @@ class Attempt(Struct):
 
     outcome: CallOutcome = "cancelled"
     sent: bool = False
+    seconds: float = 0.0
     detail: str | None = None
     response: Response | None = None
     error: ProviderError | None = None

@@ -1,13 +1,15 @@
 """Serves one HTTP/1.1 connection, be it a socket or a tunnel from a sandbox."""
 
 import sys
+from contextlib import suppress
 from http import HTTPStatus
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import h11
 import trio
 
 from .call import Ask
+from .config import Limits
 from .desk import Desk
 from .policy import Refused
 from .sockets import Stream
@@ -19,25 +21,20 @@ _LINGER_SECONDS = 2
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 
 
-class Limits(NamedTuple):
-    header_bytes: int = 32 << 10
-    body_bytes: int = 32 << 20
-    idle_seconds: float = 60
-    """For a request's head to arrive, for its body, and for the caller to take each piece of the reply."""
-    reply_seconds: float = 600
-    """Of the provider's silence."""
-
-
 class Service(Protocol):
     limits: Limits
     room: int
     """Bytes of request bodies that its connections may still hold, all together."""
     closing: bool
 
-    def desk(self, token: bytes) -> Desk:
-        """A token that is no good gets a desk that refuses."""
+    @property
+    def stranger(self) -> Desk:
+        """Refuses everything."""
 
-    def page(self, path: str, token: bytes) -> Response | None:
+    def desk(self, token: bytes) -> Desk:
+        """The stranger's, for a token that is not known."""
+
+    def page(self, path: str) -> Response | None:
         """What a GET of this path shows, if anything."""
 
 
@@ -47,31 +44,32 @@ class _Refusal(Exception):
 
 
 class HttpConnection:
+    """Its owner runs `serve` inside `scope`, and cancels that when the caller has gone."""
+
     def __init__(self, stream: Stream, service: Service) -> None:
+        self.scope = trio.CancelScope()
+        self.has_request = False
+        self.calling: Desk | None = None
         self._stream = stream
         self._service = service
         self._limits = service.limits
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=self._limits.header_bytes)
-        self._scope = trio.CancelScope()
+        self._read_by = 0.0
         self._held = 0
         self._head_only = False
-        self.has_request = False
-        self.is_calling = False
-
-    def abandon(self) -> None:
-        self._scope.cancel()
 
     async def serve(self) -> None:
         """Returns when the connection should be closed."""
-        with self._scope:
-            try:
-                while await self._serve_request():
-                    self._http.start_next_cycle()
-                    self.has_request = self._head_only = False
-                if self._http.their_state in (h11.SEND_BODY, h11.ERROR):
-                    await self._linger()
-            except OSError:
-                pass
+        with suppress(OSError):
+            while await self._serve_request():
+                self._http.start_next_cycle()
+                self.has_request = self._head_only = False
+            if self.has_request and self._http.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
+                await self._linger()
+
+    async def turn_away(self, refused: Refused) -> None:
+        await self._respond((await self._service.stranger.refuse(Ask("", b"", 0), refused)).response)
+        await self._linger()
 
     async def begin(self, headers: Headers) -> None:
         self._make_room()
@@ -83,51 +81,52 @@ class HttpConnection:
     async def _serve_request(self) -> bool:
         """Whether another may follow."""
         ask = Ask("", b"", self._limits.reply_seconds, listener=self)
-        desk = self._service.desk(b"")
-        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
+        desk = self._service.stranger
+        self._read_by = trio.current_time() + self._limits.idle_seconds
         try:
             if not isinstance(head := await self._next_event(), h11.Request):
                 return False
             self.has_request, self._head_only = True, head.method == b"HEAD"
-            headers = dict(head.headers)
-            token = _token(headers)
-            desk = self._service.desk(token)
+            pairs = list(head.headers)
+            headers = dict(pairs)
             ask.path = head.target.decode("latin-1").removesuffix("?beta=true")
-            if head.method != b"POST" and (page := self._service.page(ask.path, token)):
+            if head.method in (b"GET", b"HEAD") and (page := self._service.page(ask.path)):
                 await self._read_body(headers, 0)
                 return await self._respond(page)
-            self._screen(desk, head, headers, ask.path)
+            desk = self._find_desk(headers)
+            if len(head.target) + sum([len(name) + len(value) for name, value in pairs]) > self._limits.header_bytes:
+                raise self._head_too_large()
+            _screen(desk, head.method.decode(), ask.path, headers)
             ask.query = head.target[len(ask.path) :]
-            ask.headers = {name: b",".join(_all(head, name)) for name in headers.keys() & _FORWARDED}
+            for wanted in headers.keys() & _FORWARDED:
+                ask.headers[wanted] = b",".join(value for name, value in pairs if name == wanted)
             ask.body = await self._read_body(headers, self._limits.body_bytes)
-            self._scope.deadline, self.is_calling = float("inf"), True
+            self.calling = desk
             answer = await desk.answer(ask)
         except _Refusal as refusal:
+            self.has_request = True
             # The query is where some clients put their key.
             ask.path = ask.path.partition("?")[0]
             answer = await desk.refuse(ask, refusal.refused)
         finally:
-            self.is_calling = False
+            self.calling = None
             self._make_room()
         return await self._respond(answer.response)
 
-    def _screen(self, desk: Desk, head: h11.Request, headers: Headers, path: str) -> None:
-        if len(head.target) + sum(len(name) + len(value) for name, value in head.headers) > self._limits.header_bytes:
-            raise self._head_too_large()
-        if refused := desk.screen(head.method.decode(), path):
-            if refused.code == "policy" and headers.get(b"upgrade", b"").lower() == b"websocket":
-                # This status makes Codex turn to POST at once.
-                refused = Refused("upgrade", "the gateway does not serve WebSockets; use POST", status=426)
-            raise _Refusal(refused)
-        if b"transfer-encoding" in headers and b"content-length" in headers:
-            raise _Refusal(Refused("content-length", "cannot stand beside transfer-encoding"))
+    def _find_desk(self, headers: Headers) -> Desk:
+        """Claude Code may send both headers, with the token in either."""
+        scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+        desk = self._service.desk(bearer.strip() if scheme.lower() == b"bearer" else b"")
+        if desk is self._service.stranger and b"x-api-key" in headers:
+            return self._service.desk(headers[b"x-api-key"])
+        return desk
 
     async def _read_body(self, headers: Headers, limit: int) -> bytes:
         if int(headers.get(b"content-length", 0)) > limit:
             raise _too_large(limit)
         if self._http.they_are_waiting_for_100_continue:
             await self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
-        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
+        self._read_by = trio.current_time() + self._limits.idle_seconds
         body = bytearray()
         while isinstance(event := await self._next_event(), h11.Data):
             self._hold(len(event.data), limit)
@@ -153,7 +152,13 @@ class HttpConnection:
     async def _next_event(self) -> object:
         try:
             while (event := self._http.next_event()) is h11.NEED_DATA:
-                self._http.receive_data(await self._stream.receive())
+                with trio.CancelScope(deadline=self._read_by) as idle:
+                    self._http.receive_data(await self._stream.receive())
+                if idle.cancelled_caught and not self.has_request and not self._http.trailing_data[0]:
+                    return None
+                if idle.cancelled_caught:
+                    late = f"not sent within the limit of {self._limits.idle_seconds:g} s"
+                    raise _Refusal(Refused("request", late, None, "limit", 408))
         except h11.RemoteProtocolError as error:
             if error.error_status_hint == 431:
                 raise self._head_too_large() from None
@@ -162,9 +167,8 @@ class HttpConnection:
         return event
 
     def _head_too_large(self) -> _Refusal:
-        return _Refusal(
-            Refused("headers", f"over the limit of {self._limits.header_bytes:,} bytes", None, "limit", 431)
-        )
+        reason = f"over the limit of {self._limits.header_bytes:,} bytes"
+        return _Refusal(Refused("headers", reason, None, "limit", 431))
 
     async def _respond(self, response: Response) -> bool:
         http = self._http
@@ -173,9 +177,8 @@ class HttpConnection:
             if response.status == 200:
                 await self._send(http.send(h11.EndOfMessage()))
         else:
-            head = self._head(
-                response.status, [*response.headers.items(), (b"content-length", b"%d" % len(response.body))]
-            )
+            sized = [*response.headers.items(), (b"content-length", b"%d" % len(response.body))]
+            head = self._head(response.status, sized)
             body = b"" if self._head_only else http.send(h11.Data(response.body))
             await self._send(head + body + http.send(h11.EndOfMessage()))
         return http.our_state is h11.DONE and http.their_state is h11.DONE and not self._service.closing
@@ -186,28 +189,27 @@ class HttpConnection:
         return self._http.send(h11.Response(status_code=status, headers=headers, reason=_PHRASES.get(status, b"")))
 
     async def _send(self, data: bytes) -> None:
-        """Once the caller has gone, the next wait ends the call."""
-        self._scope.deadline = trio.current_time() + self._limits.idle_seconds
         try:
             await self._stream.send(data)
         except OSError:
-            self.abandon()
-        self._scope.deadline = float("inf")
+            self.scope.cancel()
+            await trio.lowlevel.checkpoint()
 
     async def _linger(self) -> None:
         """Closing on a caller that is still sending would reset the connection before it reads the refusal."""
-        self._scope.deadline = trio.current_time() + _LINGER_SECONDS
-        while await self._stream.receive():
-            pass
+        with trio.move_on_after(_LINGER_SECONDS):
+            while await self._stream.receive():
+                pass
 
 
-def _token(headers: Headers) -> bytes:
-    scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
-    return headers.get(b"x-api-key") or (bearer.strip() if scheme.lower() == b"bearer" else b"")
-
-
-def _all(head: h11.Request, wanted: bytes) -> list[bytes]:
-    return [value for name, value in head.headers if name == wanted]
+def _screen(desk: Desk, method: str, path: str, headers: Headers) -> None:
+    if refused := desk.screen(method, path):
+        if refused.code == "policy" and headers.get(b"upgrade", b"").lower() == b"websocket":
+            # This status makes Codex turn to POST at once.
+            refused = Refused("upgrade", "the gateway does not serve WebSockets; use POST", status=426)
+        raise _Refusal(refused)
+    if b"transfer-encoding" in headers and b"content-length" in headers:
+        raise _Refusal(Refused("content-length", "cannot stand beside transfer-encoding"))
 
 
 def _too_large(limit: int) -> _Refusal:

@@ -11,16 +11,18 @@ from ..formats.secrets import Redactor
 
 def read_keys(judges: Iterable[Judge]) -> dict[str, str]:
     """Each key that the judges need, by the name of its variable."""
-    keys = {}
-    for judge in judges:
-        for name in (route.key_name for route in judge.routes if route.key_name):
-            keys[name] = value = os.environ.get(name, "").strip()
-            where = f"{judge.folder / 'judge.toml'}: model.key: the variable {name}"
-            if not value:
-                raise InputError(f"{where} is not set; run `export {name}=...` with your key")
-            if not value.isascii() or not value.isprintable():
-                raise InputError(f"{where} holds characters that no key has; copy the key again")
-    return keys
+    named = ((judge, route.key_name) for judge in judges for route in judge.routes)
+    return {name: read_key(name, f"{judge.folder / 'judge.toml'}: model.key") for judge, name in named if name}
+
+
+def read_key(name: str, source: str) -> str:
+    """`source` is the setting that names the variable."""
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise InputError(f"{source}: the variable {name} is not set; run `export {name}=...` with your key")
+    if not value.isascii() or not value.isprintable():
+        raise InputError(f"{source}: the variable {name} holds characters that no key has; copy the key again")
+    return value
 
 
 def known_keys(keys: dict[str, str]) -> Redactor:

@@ -69,7 +69,8 @@ class Line:
             if attempt.outcome == "cancelled":
                 attempt.outcome, attempt.detail = "broken", str(error)
         finally:
-            await journal.note(*self._ending(record.id, call, attempt, trio.current_time() - began))
+            attempt.seconds = trio.current_time() - began
+            await journal.note(*self._ending(record.id, call, attempt))
         if attempt.outcome == "answered":
             self.has_served, self.troubled_since, self.given_up = True, None, 0
         elif self.troubled_since is None:
@@ -133,7 +134,7 @@ class Line:
             elif attempt.ended_cleanly:
                 attempt.outcome, attempt.detail = "broken", "the stream ended before its last event"
 
-    def _ending(self, call_id: str, call: Call, attempt: Attempt, seconds: float) -> list[Record]:
+    def _ending(self, call_id: str, call: Call, attempt: Attempt) -> list[Record]:
         # Providers do not bill a request that they reject.
         if attempt.error or not attempt.sent or call.ask.path in COUNTING_PATHS:
             attempt.cost = 0.0
@@ -142,7 +143,7 @@ class Line:
         ended = CallEnded(
             id=call_id,
             outcome=attempt.outcome,
-            seconds=seconds,
+            seconds=attempt.seconds,
             detail=attempt.detail,
             usage=attempt.usage,
             cost=attempt.cost,

@@ -1,11 +1,13 @@
 """A socket, plain or TLS, as a byte stream. It calls trio directly and yields only when it must wait: every
 call passes through here four times."""
 
+import math
 import select
 import socket
 import ssl
 from typing import Protocol
 
+from trio import move_on_after
 from trio.lowlevel import notify_closing, wait_readable, wait_writable
 
 _READ_BYTES = 1 << 18
@@ -20,7 +22,9 @@ class Stream(Protocol):
 
 
 class SocketStream:
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, patience: float = math.inf) -> None:
+        """`patience` is how many seconds the other end may take to make room for more."""
+        self._patience = patience
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = connected
@@ -45,10 +49,12 @@ class SocketStream:
         while unsent:
             try:
                 unsent = unsent[self._socket.send(unsent) :]
-            except (BlockingIOError, ssl.SSLWantWriteError):
-                await wait_writable(self._socket)
-            except ssl.SSLWantReadError:
-                await wait_readable(self._socket)
+            except (BlockingIOError, ssl.SSLWantWriteError, ssl.SSLWantReadError) as error:
+                wait = wait_readable if isinstance(error, ssl.SSLWantReadError) else wait_writable
+                with move_on_after(self._patience) as stalled:
+                    await wait(self._socket)
+                if stalled.cancelled_caught:
+                    raise TimeoutError from None
 
     async def receive(self) -> bytes:
         # A read takes a whole TLS record, so none is ever left waiting above the socket.

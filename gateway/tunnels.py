@@ -9,7 +9,8 @@ import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from ..formats.frames import Tunnel
-from .connection import HttpConnection, Limits
+from .config import Limits
+from .connection import HttpConnection
 from .desk import Desk
 
 MAX_OPEN = 64
@@ -51,7 +52,7 @@ class Tunnels:
         self.room = _BODY_ROOM_BYTES
         self._token = token.encode()
         self._desk = desk
-        self._stranger = stranger
+        self.stranger = stranger
         self._tell = tell
         self._tasks = tasks
         self._open: dict[int, tuple[_Pipe, HttpConnection]] = {}
@@ -62,9 +63,9 @@ class Tunnels:
         return len(self._numbers) >= MAX_IN_ALL
 
     def desk(self, token: bytes) -> Desk:
-        return self._desk if token and hmac.compare_digest(token, self._token) else self._stranger
+        return self._desk if token and hmac.compare_digest(token, self._token) else self.stranger
 
-    def page(self, path: str, token: bytes) -> None:
+    def page(self, path: str) -> None:
         return None
 
     async def feed(self, frame: Tunnel) -> None:
@@ -81,12 +82,14 @@ class Tunnels:
         pipe, connection = self._open[number]
         unread = sum(len(other.unread) for other, _ in self._open.values())
         if not frame.data or unread + len(frame.data) > MAX_UNREAD_BYTES:
-            return connection.abandon()
+            return connection.scope.cancel()
         pipe.unread += frame.data
         pipe.arrived.set()
         return await anyio.lowlevel.checkpoint()
 
     async def _serve(self, number: int) -> None:
-        await self._open[number][1].serve()
+        _, connection = self._open[number]
+        with connection.scope:
+            await connection.serve()
         await self._tell(Tunnel(number, b""))
         del self._open[number]

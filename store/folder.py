@@ -1,4 +1,4 @@
-"""The store on disk: a folder for each run, holding its event log."""
+"""The store on disk: a folder for each run, holding its event log, and one for the standalone gateway."""
 
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 from ..formats.errors import InputError, suggest
 from .log import StoreError
 from .run import StoredRun
+from .tokens import TokenLog
 
 _LOG = "events.log"
 
@@ -13,6 +14,8 @@ _LOG = "events.log"
 class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.gateway_log = root / "gateway" / _LOG
+        self.tokens = TokenLog(root / "gateway" / "tokens.log")
 
     def names(self) -> list[str]:
         return sorted(unquote(log.parent.name) for log in self.root.glob(f"runs/*/{_LOG}"))
@@ -32,7 +35,21 @@ class Store:
             names = self.names()
             fix = suggest(run, names) if names else "start one with `hemra run JOB_DIR`, or check --store"
             raise InputError(f"{self.root}: no run is called {run!r}; {fix}")
+        return _open(self.log_path(run))
+
+    def open_gateway(self) -> StoredRun:
+        return _open(self.gateway_log)
+
+    def make_gateway_folder(self) -> None:
+        """Only its owner may enter it: it holds other people's prompts."""
         try:
-            return StoredRun(self.log_path(run))
+            self.gateway_log.parent.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise StoreError(f"{error.filename}: {error.strerror}; check the store's permissions") from None
+            raise StoreError(f"{error.filename}: {error.strerror}; choose another --store") from None
+
+
+def _open(log: Path) -> StoredRun:
+    try:
+        return StoredRun(log)
+    except OSError as error:
+        raise StoreError(f"{error.filename}: {error.strerror}; check the store's permissions") from None

@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -23,14 +24,17 @@ _FRAME = struct.Struct(">III")  # the same, and the CRC-32 of those eight bytes
 FIRST_RECORD = _HEADER.size
 
 _ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder[Record](Record)
+
+R = TypeVar("R")
 
 
 class StoreError(HemraError):
     """The store cannot be read or written."""
 
 
-class LogReader:
+class Reader(Generic[R]):
+    decoder: msgspec.msgpack.Decoder[R]
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor = os.open(path, os.O_RDONLY)
@@ -51,7 +55,7 @@ class LogReader:
     def sync(self) -> None:
         os.fsync(self._descriptor)
 
-    def scan(self, offset: int, size: int) -> Iterator[tuple[int, int, Record]]:
+    def scan(self, offset: int, size: int) -> Iterator[tuple[int, int, R]]:
         """Each record with its start and end. It stops at a torn tail; other damage raises."""
         with open(self._descriptor, "rb", buffering=1 << 20, closefd=False) as file:
             file.seek(offset)
@@ -70,7 +74,7 @@ class LogReader:
                     raise self._damaged(offset)
                 return
 
-    def read(self, offset: int) -> Record:
+    def read(self, offset: int) -> R:
         frame = os.pread(self._descriptor, _FRAME.size, offset).ljust(_FRAME.size, b"\0")
         length, checksum, frame_checksum = _FRAME.unpack(frame)
         if zlib.crc32(frame[: _SIZED.size]) != frame_checksum:
@@ -88,9 +92,9 @@ class LogReader:
             raise StoreError(f"{self.path}: written in store format {version} by a newer HEMRA; upgrade HEMRA")
         return bytes(identity)
 
-    def _decode(self, payload: bytes, offset: int) -> Record:
+    def _decode(self, payload: bytes, offset: int) -> R:
         try:
-            return _DECODER.decode(payload)
+            return self.decoder.decode(payload)
         except ValueError as error:
             problem = f"the record at byte {offset} is from a newer HEMRA ({error})"
             raise StoreError(f"{self.path}: {problem}; upgrade HEMRA") from None
@@ -100,14 +104,19 @@ class LogReader:
         return StoreError(f"{self.path}: damaged at byte {offset}; {fix}")
 
 
+class LogReader(Reader[Record]):
+    decoder = msgspec.msgpack.Decoder[Record](Record)
+
+
 class LogAppender:
     """The one writer of a log, which it creates if need be. The lock goes when the process does."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, wait: bool = False) -> None:
+        """`wait` is for a log whose writers hold it only for a moment."""
         self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = _take_lock(path.with_suffix(".lock"))
+            self._lock = _take_lock(path.with_suffix(".lock"), wait)
             if not path.exists():
                 _create(path)
             self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -121,7 +130,7 @@ class LogAppender:
     def drop_tail(self, end: int) -> None:
         os.ftruncate(self._descriptor, end)
 
-    def append(self, records: Iterable[Record]) -> None:
+    def append(self, records: Iterable[msgspec.Struct]) -> None:
         pieces: list[bytes] = []
         for record in records:
             payload = _ENCODER.encode(record)
@@ -145,10 +154,10 @@ class LogAppender:
         return StoreError(f"{self.path}: cannot be written: {error.strerror}; {fix}")
 
 
-def _take_lock(path: Path) -> int:
+def _take_lock(path: Path, wait: bool) -> int:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         holder = os.read(descriptor, 200).decode(errors="replace") or "another process"
         os.close(descriptor)

@@ -144,6 +144,7 @@ class Caller(Struct, frozen=True, omit_defaults=True):
     name: str
     trial: str | None = None
     attempt: str | None = None
+    """Whose quota the call uses: one attempt at a judgment, or a gateway token's id."""
 
 
 class CallStarted(Event, kw_only=True):

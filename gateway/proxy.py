@@ -1,0 +1,172 @@
+"""The standalone gateway's callers: a desk for each token. Their calls are tried once, since SDKs retry."""
+
+import math
+import time
+from collections.abc import Callable
+
+import anyio
+import msgspec
+
+from ..store.calls import Charged
+from ..store.journal import Journal
+from ..store.records import Caller
+from ..store.tokens import Token, TokenLog, token_hash
+from .allowed import OUTPUT_CAPS
+from .call import Answer, Ask, Attempt, Call
+from .config import Limits
+from .desk import Desk, Providers, answer_from, charge
+from .metrics import CONTENT_TYPE, Metrics
+from .policy import ANY_MODEL, Refused, cap_output
+from .prices import no_price
+from .quota import Quota, dollars, units
+from .upstream import Response
+
+NO_TOKEN = "(no token)"
+
+_BODY_ROOM_BYTES = 512 << 20
+# Every refusal is logged, so past a burst they are slowed and lose their bodies: nobody can fill the disk.
+_REFUSAL_BURST = 1000
+_REFUSALS_A_SECOND = 20
+# An output cap that the gateway sets must suit every model, and be of some use.
+_MOST_SET_OUTPUT = 16_384
+_LEAST_SET_OUTPUT = 256
+
+Spent = Callable[[str], Charged]
+"""What a token, named by its id, had used when the gateway started."""
+
+
+class TokenDesk(Desk):
+    def __init__(self, proxy: "Proxy", token: Token | None) -> None:
+        """With no token, it refuses everything."""
+        caller = Caller(token.name, attempt=token.id) if token else Caller(NO_TOKEN)
+        quota = Quota(None, None)
+        if token and (token.max_calls, token.max_cost) != (None, None):
+            spent = proxy.spent(token.id)
+            quota = Quota(token.max_calls, token.max_cost, spent.calls, spent.cost)
+        super().__init__(caller, proxy.providers, quota, proxy.journal, (token and token.models) or ANY_MODEL)
+        self.token = token
+        self._metrics = proxy.metrics
+        self._refused_until = -math.inf
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.token is None or self.token.revoked is not None
+
+    def screen(self, method: str, path: str) -> Refused | None:
+        return self._barred() or super().screen(method, path)
+
+    async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+        self._metrics.refusals[refused.code] += 1
+        now = anyio.current_time()
+        earliest = now - _REFUSAL_BURST / _REFUSALS_A_SECOND
+        self._refused_until = max(self._refused_until, earliest) + 1 / _REFUSALS_A_SECOND
+        turn = self._refused_until
+        if turn > now:
+            ask.body = b""
+        answer = await super().refuse(ask, refused)
+        if turn > now:
+            await anyio.sleep_until(turn)
+        return answer
+
+    def _barred(self) -> Refused | None:
+        if self.token is None:
+            reason = "not a token of this gateway; give one from `hemra gateway token add` as the API key"
+        elif self.is_revoked:
+            reason = "the token was revoked"
+        elif self.token.has_expired(time.time()):
+            reason = "the token has expired"
+        else:
+            return None
+        return Refused("authorization", reason, code="token", status=401)
+
+    async def _forward(self, call: Call) -> Answer | Refused:
+        while (held := self._hold(call)) is None:
+            await self.quota.settled()
+        if isinstance(held, Refused):
+            return held
+        attempt = Attempt()
+        self._metrics.calls_in_flight += 1
+        try:
+            await self._providers.line(held.admitted).call(held, attempt, self._journal)
+        finally:
+            self.quota.settle(1, units(held.worst or 0), *charge(held, attempt))
+            self._metrics.calls_in_flight -= 1
+            self._metrics.count(held.admitted.rules.route.provider.name, attempt)
+        return answer_from(attempt)
+
+    def _hold(self, call: Call) -> Call | Refused | None:
+        """None means that calls under way may yet leave enough."""
+        quota, admitted = self.quota, call.admitted
+        if barred := self._barred():
+            return barred
+        if quota.calls_free < 1:
+            return Refused("quota", f"the token has used its {quota.max_calls} calls", admitted.model, "quota")
+        if call.worst is None and quota.max_cost is not None:
+            reason = no_price(admitted.rules.route.provider.name, admitted.model)
+            if risks := admitted.risks & {"hosted_tools", "extra_cost"}:
+                reason = f"a call that uses {min(risks)} has no worst case, so a token with a budget cannot make it"
+            return Refused("budget", reason, admitted.model, "quota")
+        if output := self._affordable_output(call):
+            assert call.tariff
+            call = call._replace(worst=call.tariff.worst(admitted, output))
+        worst = units(call.worst or 0)
+        if quota.hold(1, worst):
+            if output:
+                cap_output(admitted, output)
+            return call
+        if worst <= quota.cost_left:
+            return None
+        left = f"${dollars(max(quota.cost_left, 0)):.4f} of its ${quota.max_cost:g} left"
+        reason = f"the token has {left}, and this call may cost up to ${call.worst:.4f}"
+        return Refused("budget", reason, admitted.model, "quota")
+
+    def _affordable_output(self, call: Call) -> int | None:
+        """Most requests name no output cap, and a small budget would have to refuse them all."""
+        admitted, tariff = call.admitted, call.tariff
+        if units(call.worst or 0) <= self.quota.cost_left or tariff is None or admitted.max_output:
+            return None
+        if not OUTPUT_CAPS[admitted.api] or call.ask.path.endswith("/compact"):
+            return None
+        for_input = tariff.worst(admitted, 0)
+        each = tariff.worst(admitted, 1) - for_input
+        affordable = (dollars(self.quota.cost_left) - for_input) / each - 1 if each else 0
+        return max(min(int(affordable), _MOST_SET_OUTPUT), _LEAST_SET_OUTPUT)
+
+
+class Proxy:
+    """The `Service` of all the gateway's connections."""
+
+    def __init__(self, providers: Providers, tokens: TokenLog, spent: Spent, journal: Journal, limits: Limits) -> None:
+        self.providers = providers
+        self.spent = spent
+        self.journal = journal
+        self.limits = limits
+        self.room = _BODY_ROOM_BYTES
+        self.closing = False
+        self.metrics = Metrics()
+        self.stranger = TokenDesk(self, None)
+        self._tokens = tokens
+        self._stamp: object = None
+        self._desks: dict[bytes, TokenDesk] = {}
+        self.refresh()
+
+    def desk(self, token: bytes) -> TokenDesk:
+        # Looking at every request makes `token add` and `revoke` hold from the moment that they return.
+        self.refresh()
+        return self._desks.get(token_hash(token), self.stranger)
+
+    def page(self, path: str) -> Response | None:
+        if path == "/healthz":
+            status, text = (503, b"draining\n") if self.closing else (200, b"ok\n")
+            return Response(status, {b"content-type": b"text/plain"}, text)
+        return Response(200, {b"content-type": CONTENT_TYPE}, self.metrics.render()) if path == "/metrics" else None
+
+    def refresh(self) -> None:
+        if (stamp := self._tokens.stamp()) == self._stamp:
+            return
+        self._stamp = stamp
+        tokens = {token.sha256: token for token in self._tokens.read()}
+        for digest, desk in self._desks.items():
+            assert desk.token
+            desk.token = tokens.pop(digest, None) or msgspec.structs.replace(desk.token, revoked=time.time())
+        self._desks |= {digest: TokenDesk(self, token) for digest, token in tokens.items()}

@@ -1,0 +1,76 @@
+"""The gateway's tokens, in a log of their own. It holds their hashes, never the tokens."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .log import FIRST_RECORD, LogAppender, Reader, StoreError
+
+
+class Token(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A later record with the same `id` replaces an earlier one."""
+
+    id: str
+    name: str
+    sha256: bytes
+    created: float
+    models: tuple[str, ...] = ()
+    """Empty for all that the gateway serves."""
+    max_calls: int | None = None
+    max_cost: float | None = None
+    expires: float | None = None
+    revoked: float | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
+
+
+def token_hash(secret: bytes) -> bytes:
+    """A token is 256 random bits, so it needs no salt and no slow hash."""
+    return hashlib.sha256(secret).digest()
+
+
+class _TokenReader(Reader[Token]):
+    decoder = msgspec.msgpack.Decoder(Token)
+
+
+class TokenLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._name = str(path)
+
+    def stamp(self) -> tuple[int, int, int] | None:
+        """Changes whenever the tokens do."""
+        try:
+            status = os.stat(self._name)
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def read(self) -> list[Token]:
+        """Oldest first."""
+        return self._scan()[0] if self.path.exists() else []
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[list[Token], list[Token]]]:
+        """The tokens as they stand, and a list for changes, which are on disk when the block ends."""
+        with closing(LogAppender(self.path, wait=True)) as log:
+            tokens, end = self._scan()
+            changes: list[Token] = []
+            yield tokens, changes
+            log.drop_tail(end)
+            log.append(changes)
+            log.sync()
+
+    def _scan(self) -> tuple[list[Token], int]:
+        try:
+            with closing(_TokenReader(self.path)) as log:
+                records = list(log.scan(FIRST_RECORD, log.size()))
+        except OSError as error:
+            raise StoreError(f"{self.path}: {error.strerror}; check the store's permissions") from None
+        return list({token.id: token for _, _, token in records}.values()), records[-1][1] if records else FIRST_RECORD
