@@ -109,40 +109,49 @@ def _missed_penalty(detail: _Detail) -> str | None:
 def _criterion(path: str, detail: _Detail, criterion: _Criterion) -> CriterionResult:
     # A JEV criterion names the model that answered, where the judge may name an alias or none.
     model = criterion.model or _model(detail.judge) or ("jev" if detail.kind == "jev" else None)
-    votes = [
-        Vote(_model(vote.judge), vote.number, _scalar(vote.raw), vote.reasoning or "", vote.problem)
-        for vote in criterion.votes or ()
-    ] or [
-        Vote(model, None, _scalar(sample), error="no answer" if sample is None else None)
-        for sample in criterion.samples or ()
-    ]
+    models: tuple[str, ...] = (model,) if model else ()
     error = criterion.problem
-    answered = sum(vote.error is None for vote in votes)
-    if not error and votes and answered * 2 <= len(votes):
-        error = f"only {answered} of {len(votes)} votes were cast"
+    votes: tuple[Vote, ...] = ()
+    if criterion.votes or criterion.samples:
+        votes = _votes(criterion, model)
+        models = tuple(sorted({vote.model for vote in votes if vote.model})) or models
+        answered = sum(vote.error is None for vote in votes)
+        if not error and answered * 2 <= len(votes):
+            error = f"only {answered} of {len(votes)} votes were cast"
     return CriterionResult(
         path=path,
         name=criterion.name,
         description=criterion.description or "",
-        models=tuple(sorted({vote.model for vote in votes if vote.model})) or ((model,) if model else ()),
+        models=models,
         value=None if error else criterion.number,
         weight=criterion.weight,
         raw=_scalar(criterion.raw),
         reasoning=criterion.reasoning or "",
         error=error,
-        votes=tuple(votes),
+        votes=votes,
         agreement=criterion.agreement,
         flagged=detail.guard.flagged if detail.guard else None,
     )
 
 
+def _votes(criterion: _Criterion, model: str | None) -> tuple[Vote, ...]:
+    """A panel's votes, or else one judge's samples, of which rewardkit keeps only the answers."""
+    if criterion.votes:
+        return tuple(
+            Vote(_model(vote.judge), vote.number, _scalar(vote.raw), vote.reasoning or "", vote.problem)
+            for vote in criterion.votes
+        )
+    samples = criterion.samples or ()
+    return tuple(Vote(model, None, _scalar(one), error="no answer" if one is None else None) for one in samples)
+
+
 def _model(judge: _Judge | str | None) -> str | None:
     if isinstance(judge, _Judge):
-        return ":".join(part for part in (judge.agent, judge.model) if part) or None
+        return f"{judge.agent}:{judge.model}" if judge.agent and judge.model else judge.agent or judge.model
     return judge
 
 
 def _scalar(raw: Any) -> Raw:
-    if raw is None or isinstance(raw, str | float) or (isinstance(raw, int) and abs(raw) < 1 << 63):
+    if raw is None or isinstance(raw, (str, float)) or (isinstance(raw, int) and abs(raw) < 1 << 63):
         return raw
     return msgspec.json.encode(raw).decode()
