@@ -12,6 +12,7 @@ import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -24,6 +25,24 @@ from support.peers import HARBOR, OFFLINE, peer_environment
 from support.project import HEMRA
 
 TRIES = 3
+
+READ_WITH_HEMRA = """
+import math, pathlib, sys, time
+import anyio, trio
+from hemra.actors.verifier_reader import verifier_reader
+from hemra.formats.secrets import Redactor
+from hemra.formats.trial_folder import TrialFolder
+
+async def read():
+    began = time.perf_counter()
+    outbox, inbox = anyio.create_memory_object_stream(math.inf)
+    for folder in pathlib.Path(sys.argv[1]).iterdir():
+        await verifier_reader(TrialFolder(str(folder), Redactor()), None, outbox.clone())
+    trials = [inbox.receive_nowait()[0] for _ in range(inbox.statistics().current_buffer_used)]
+    print(sum(len(trial.dataset_criteria) == 5 for trial in trials), time.perf_counter() - began)
+
+trio.run(read)
+"""
 
 LOAD_WITH_HARBOR = """
 import json, pathlib, sys, time
@@ -48,26 +67,30 @@ def timed(*command):
 
 
 def reading(folder, trials):
-    """`hemra run` also checks the rewards, syncs a log, builds its index and writes the report."""
+    """Like for like first: both make typed trials of the files, after their imports. Then whole processes,
+    where `hemra run` also syncs a log, builds its index and writes the report, and the peer keeps nothing."""
     python = peer_environment(HARBOR) / "python"
     job, store, chance = folder / "job", folder / "store", random.Random(0)
     for number in range(trials):
         write_harbor_trial(job, number, chance)
     os.sync()
-    ours, theirs, loading = [], [], []
-    for _ in range(TRIES):
-        shutil.rmtree(store, ignore_errors=True)
-        seconds, output = timed(HEMRA, "run", job, "--json", "--store", store)
-        assert json.loads(output)["runs"][0]["cells"][0]["scored"] == trials
-        ours.append(seconds)
-        seconds, output = timed(python, "-c", LOAD_WITH_HARBOR, job)
+
+    def load(program, script):
+        whole, output = timed(program, "-c", script, job)
         assert int(output.split()[0]) == trials
-        theirs.append(seconds)
-        loading.append(float(output.split()[1]))
-    ours, theirs, loading = map(statistics.median, (ours, theirs, loading))
-    print(f"hemra run, whole command: {ours:.2f} s for {trials:,} trials")
-    print(f"Harbor's TrialResult and json.loads of the details: {theirs:.2f} s, of which {loading:.2f} s after imports")
-    print(f"ratio {theirs / ours:.2f}, target 2\n", flush=True)
+        return float(output.split()[1]), whole
+
+    def once():
+        shutil.rmtree(store, ignore_errors=True)
+        command, output = timed(HEMRA, "run", job, "--json", "--store", store)
+        assert json.loads(output)["runs"][0]["cells"][0]["scored"] == trials
+        return load(sys.executable, READ_WITH_HEMRA)[0], command, *load(python, LOAD_WITH_HARBOR)
+
+    ours, command, theirs, process = map(statistics.median, zip(*(once() for _ in range(TRIES)), strict=True))
+    print(f"reading {trials:,} trials: HEMRA {ours:.2f} s, Harbor's TrialResult and the details {theirs:.2f} s")
+    print(f"ratio {theirs / ours:.2f}, target 2")
+    print(f"whole processes: hemra run {command:.2f} s, Harbor's loading {process:.2f} s")
+    print(f"ratio {process / command:.2f}\n", flush=True)
 
 
 def stored(folder, trials, attempts):

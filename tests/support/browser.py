@@ -1,0 +1,32 @@
+"""A real Chromium, and the real dashboard on a port of its own."""
+
+import os
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import Error, sync_playwright
+
+
+@contextmanager
+def chromium():
+    """The system's, or else the one that `playwright install chromium` fetched."""
+    with sync_playwright() as playwright:
+        try:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        except Error as error:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Chromium does not start: {error.message[:200]}")
+        with browser:
+            yield browser
+
+
+@contextmanager
+def dashboard(project):
+    """Yields its address."""
+    with project.start("dashboard", "--listen", "127.0.0.1:0") as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+        errors = server.stderr.read()
+    assert server.returncode == 0 and "Traceback" not in errors, errors
