@@ -1,60 +1,66 @@
-"""Serves the dashboard until it is interrupted."""
+"""Serves the dashboard."""
 
 import os
 import re
 import secrets
 import signal
 import socket
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import anyio
 from hypercorn.config import Config
 from hypercorn.trio import serve
+from starlette.applications import Starlette
 
 from ..formats.errors import InputError
 from ..report.access import is_loopback
 from ..report.dashboard import dashboard_app
 from ..store.folder import Store
+from .listening import listen_on, shown_address
 
 DEFAULT_ADDRESS = "127.0.0.1:8390"
 TOKEN_VARIABLE = "HEMRA_DASHBOARD_TOKEN"
 
 
-def serve_dashboard(store: Store, listen: str, announce: Callable[[str], None]) -> None:
-    """`announce` is given the address to open. Anywhere but on loopback, that holds a token."""
-    token = os.environ.get(TOKEN_VARIABLE) or None
-    if token and not re.fullmatch(r"[\w.~-]{16,}", token, re.ASCII):
+class Site(NamedTuple):
+    listener: socket.socket
+    token: str | None
+    url: str
+    """The address to open. It holds the token if that was made up."""
+
+
+def open_site(listen: str) -> Site:
+    """Anywhere but on loopback, it has a token."""
+    chosen = os.environ.get(TOKEN_VARIABLE) or None
+    if chosen and not re.fullmatch(r"[\w.~-]{16,}", chosen, re.ASCII):
         raise InputError(f"{TOKEN_VARIABLE}: too short or not plain; use 16 or more letters, digits, '-' or '_'")
-    listener = _listen(listen)
-    host, port = listener.getsockname()[:2]
-    # A token that the user chose is theirs already, and stays out of logs.
-    made_up = None if token or is_loopback(host) else secrets.token_urlsafe(24)
-    shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    listener = listen_on(listen, DEFAULT_ADDRESS)
+    url = f"http://{shown_address(listener)}/"
+    if chosen or is_loopback(listener.getsockname()[0]):
+        return Site(listener, chosen, url)
+    token = secrets.token_urlsafe(24)
+    return Site(listener, token, f"{url}?token={token}")
+
+
+async def serve_app(app: Starlette, listener: socket.socket, stopped: Callable[[], Awaitable[None]]) -> None:
+    """Takes the listener over, and serves until `stopped` returns."""
     config = Config()
     config.bind = [f"fd://{listener.detach()}"]
     config.loglevel, config.graceful_timeout = "WARNING", 1
-    address = f"http://{shown}:{port}/" + (f"?token={made_up}" if made_up else "")
-    anyio.run(_serve, store, token or made_up, config, partial(announce, address), backend="trio")
+    await serve(app, config, shutdown_trigger=stopped)  # type: ignore[arg-type]
 
 
-async def _serve(store: Store, token: str | None, config: Config, announce: Callable[[], None]) -> None:
+def serve_dashboard(store: Store, listen: str, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C or SIGTERM. `announce` is given the address to open."""
+    anyio.run(_serve, store, open_site(listen), announce, backend="trio")
+
+
+async def _serve(store: Store, site: Site, announce: Callable[[str], None]) -> None:
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
 
         async def stopped() -> None:
             await anext(signals)
 
-        announce()
-        await serve(dashboard_app(store, token), config, shutdown_trigger=stopped)  # type: ignore[arg-type]
-
-
-def _listen(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    if not (port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"--listen: {address!r} is not HOST:PORT; try {DEFAULT_ADDRESS}")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host.strip("[]") or "127.0.0.1", int(port)), family=family)
-    except OSError as error:
-        problem = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise InputError(f"--listen: cannot listen on {address}: {problem}; choose another, or port 0") from None
+        announce(site.url)
+        await serve_app(dashboard_app(store, site.token), site.listener, stopped)

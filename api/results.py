@@ -1,7 +1,5 @@
 """Reads stored runs."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
@@ -35,10 +33,3 @@ def trial_detail(store: Store, name: str, wanted: str, *, bodies: bool = False) 
         row, table = matches[0], RunTable(name, lambda: run)
         calls = [export_call(name, run, call, bodies=bodies) for call in run.calls(trial=row.id)]
         return TrialDetail(export_trial(table, table.position_of(row.id)), calls)
-
-
-def calls(store: Store, name: str | None = None, *, bodies: bool = False) -> Iterator[CallExport]:
-    """Of one run, or of all."""
-    for each in [name] if name else store.names():
-        with store.open(each) as run:
-            yield from (export_call(each, run, call, bodies=bodies) for call in run.calls())

@@ -57,8 +57,8 @@ def _reward(cell: CellSummary) -> str:
 def _judged(judge: JudgeSummary | None) -> str:
     if judge is None:
         return ""
-    pending = f", {judge.pending} to do" if judge.pending else ""
-    return f"{number(judge.mean)} ({judge.scored} of {judge.total}{pending})"
+    counts = [f"{judge.scored} of {judge.total}", *judge.unjudged]
+    return f"{number(judge.mean)} ({', '.join(counts)})"
 
 
 def _dimension_lines(whose: str, means: dict[str, float]) -> list[str]:

@@ -30,6 +30,8 @@ def print_judgment(judgment: JudgmentExport) -> None:
     scores = ", ".join(f"{name} {number(value)}" for name, value in judgment.rewards.items())
     say(f"  {judgment.status}" + (f" ({judgment.cause}): {judgment.detail}" if judgment.cause else f": {scores}"))
     say(f"  {count(judgment.calls, 'call')}, {money(judgment.cost)}, fingerprint {judgment.fingerprint}")
+    if not judgment.current:
+        say("  by an earlier version of the judge, so it counts in no mean")
     _print_criteria(judgment.criteria)
     if judgment.evidence:
         items = sorted(judgment.evidence, key=lambda item: item.state == "shown")

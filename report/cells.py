@@ -78,6 +78,14 @@ def adopt_broken(groups: Groups) -> list[tuple[Integers, Integers]]:
     return adopted
 
 
+def find_namesakes(short_tasks: Integers, broken: Integers, whole: Integers) -> list[int]:
+    """A trial that broke early knows only the last part of its task's name. For each, a whole trial of such a
+    task, or else itself."""
+    whole = whole[np.isin(short_tasks[whole], short_tasks[broken])]
+    by_name = dict(zip(short_tasks[whole].tolist(), whole.tolist(), strict=True))
+    return [by_name.get(int(short_tasks[trial]), trial) for trial in broken.tolist()]
+
+
 def short_names(names: Sequence[str]) -> list[str]:
     """What tells cells apart, for headings: the first parts of their names that differ."""
     parts = [name.replace("@", "/@").split("/") for name in names]

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
+from ..store.columns import STATUSES
 from .cells import short_names
 from .conclusions import conclude, conclude_ranking, why_nothing_pairs
 from .differences import Contrast, Row, Verdict, assess
@@ -166,6 +167,9 @@ def _require_same_judge(pairing: Pairing, name: str) -> tuple[float, float]:
         pairing.drop(pairing.kept.copy(), NOT_APPLIED)
     elif len({judge.fingerprint for judge in applied}) > 1:
         pairing.drop(pairing.kept.copy(), OTHER_VERSION)
+    else:
+        statuses = pairing.join([side.table.scores(name).status for side in pairing.sides])
+        pairing.drop_with_partners(statuses == STATUSES.index("earlier"), OTHER_VERSION)
     return applied[0].score_range if applied else UNIT
 
 

@@ -1,6 +1,6 @@
 """The dashboard, as an ASGI application over a store. It only reads."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ..formats.errors import HemraError, InputError
@@ -24,8 +24,8 @@ Query = Mapping[str, str]
 Handler = Callable[[Tables, Query], Response]
 
 
-def dashboard_app(store: Store, token: str | None = None) -> Starlette:
-    """Without a token, it answers only requests that are addressed to loopback."""
+def dashboard_app(store: Store, token: str | None = None, routes: Sequence[BaseRoute] = ()) -> Starlette:
+    """Without a token, it answers only requests that are addressed to loopback. That guards `routes` too."""
     tables = Tables(store)
     # One worker at a time has the tables, and the event loop never waits for a page.
     turn = anyio.CapacityLimiter(1)
@@ -44,8 +44,8 @@ def dashboard_app(store: Store, token: str | None = None) -> Starlette:
 
     handlers: dict[str, Handler] = {path: partial(_page, page) for path, page in PAGES.items()}
     handlers |= {"/body": _body, "/version": lambda tables, _: PlainTextResponse(tables.refresh())}
-    routes = [*map(route, handlers, handlers.values()), Mount("/static", StaticFiles(directory=STATIC))]
-    return Starlette(routes=routes, middleware=[Middleware(Access, token)], lifespan=lifespan)
+    own = [*map(route, handlers, handlers.values()), Mount("/static", StaticFiles(directory=STATIC))]
+    return Starlette(routes=[*routes, *own], middleware=[Middleware(Access, token)], lifespan=lifespan)
 
 
 def _answer(handler: Handler, tables: Tables, query: Query) -> Response:

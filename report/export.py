@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Scored
-from ..store.run import Call, JudgmentRow, StoredRun
+from ..store.records import JudgeApplied
+from ..store.run import Call, StoredRun
 from .table import RunTable
 from .text import spreadsheet_cell
 
@@ -23,6 +24,8 @@ class JudgmentExport(Struct):
     calls: int
     cost: float | None
     fingerprint: str
+    current: bool
+    """False if an earlier version of the judge made it. It then counts in no mean or comparison."""
     sandbox: str | None
     criteria: list[CriterionResult]
     evidence: list[EvidenceItem]
@@ -70,7 +73,7 @@ def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
 
 def export_trial(table: RunTable, position: int) -> TrialExport:
     run, cell, trial = table.run, table.cell_of(position), table.trial(position)
-    standing = {judge.name: run.standing(judge, trial.id) for judge in table.judges_of(cell)}
+    judgments = {judge.name: _judgment(run, judge, trial.id) for judge in table.judges_of(cell)}
     return TrialExport(
         run=table.name,
         cell=cell.name,
@@ -82,13 +85,16 @@ def export_trial(table: RunTable, position: int) -> TrialExport:
         rewards=trial.rewards or None,
         dataset_criteria=trial.dataset_criteria,
         problems=trial.problems,
-        judges={name: _judgment(run, found[1]) for name, found in standing.items() if found},
+        judges={name: judgment for name, judgment in judgments.items() if judgment},
         id=trial.id,
         folder=trial.folder,
     )
 
 
-def _judgment(run: StoredRun, row: JudgmentRow) -> JudgmentExport:
+def _judgment(run: StoredRun, judge: JudgeApplied, trial: str) -> JudgmentExport | None:
+    standing = run.standing(judge, trial)
+    if (row := standing[1] if standing else run.earlier(judge, trial)) is None:
+        return None
     judgment, spend = run.judgment(row), run.spend(row.attempt)
     outcome = judgment.outcome
     return JudgmentExport(
@@ -100,6 +106,7 @@ def _judgment(run: StoredRun, row: JudgmentRow) -> JudgmentExport:
         calls=spend.calls,
         cost=spend.known_cost,
         fingerprint=judgment.fingerprint,
+        current=standing is not None,
         sandbox=judgment.sandbox,
         criteria=judgment.criteria,
         evidence=judgment.evidence,
@@ -142,7 +149,8 @@ def _columns(trial: TrialExport) -> dict[str, Any]:
     row |= {f"rewards.{name}": value for name, value in (trial.rewards or {}).items()}
     row |= _criterion_columns("dataset_criteria", trial.dataset_criteria)
     for name, judgment in trial.judges.items():
-        row |= {f"judges.{name}.{key}": getattr(judgment, key) for key in ("status", "cause", "score", "calls")}
+        keys = ("status", "cause", "score", "calls", "current")
+        row |= {f"judges.{name}.{key}": getattr(judgment, key) for key in keys}
         if len(judgment.rewards) > 1:
             row |= {f"judges.{name}.rewards.{key}": value for key, value in judgment.rewards.items()}
         row |= _criterion_columns(f"judges.{name}.criteria", judgment.criteria)

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..store.columns import UNKNOWN_KEY, key
+from ..store.columns import STATUSES, UNKNOWN_KEY, key
 from ..store.records import Trial
-from .cells import Cell
+from .cells import Cell, find_namesakes
 from .scores import Flags, Integers
 from .table import RunTable
 
@@ -41,11 +41,12 @@ class Pairing:
         self.side: Integers = np.repeat(np.arange(len(sides)), [len(side.cell.trials) for side in sides])
         self.position: Integers = np.concatenate([side.cell.trials for side in sides])
         self._task_key = self.join([side.table.task_key for side in sides])
+        self._name_lost_tasks()
         tasks, self.task = np.unique(self._task_key, return_inverse=True)
         self.task_count = len(tasks)
         self.kept = np.ones(len(self.side), bool)
         self.drop(self.fact("cause") == key("duplicate"), COPIES)
-        self.drop(self.per_task(self.kept).min(axis=0)[self.task] == 0, UNSHARED_TASK)
+        self.drop_with_partners(~self.kept, UNSHARED_TASK)
 
     def join(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
         """Given an array for each side's run, the items of the sides' trials."""
@@ -68,6 +69,10 @@ class Pairing:
         self.report(which & self.kept, reason)
         self.kept &= ~which
 
+    def drop_with_partners(self, which: Flags, reason: str) -> None:
+        """Also drops the tasks that some side then has no trial of."""
+        self.drop(which | (self.per_task(self.kept & ~which).min(axis=0)[self.task] == 0), reason)
+
     def report(self, which: Flags, reason: str) -> None:
         if which.any():
             self.unpaired.append(Unpaired(reason, int(which.sum()), self.task_name(int(which.argmax()))))
@@ -88,6 +93,14 @@ class Pairing:
         np.maximum.at(best, task_of, rank)
         contradicted = knows.any(axis=0) & (best < 0)
         self.drop(contradicted[self.task] | (known & (rank[variant] != best[self.task])), reason)
+
+    def _name_lost_tasks(self) -> None:
+        """Where all of a side's attempts at a task broke early, only another side has the task's whole name."""
+        errored = self.fact("status") == STATUSES.index("errored")
+        nameless = errored & (self.fact("checksum") == UNKNOWN_KEY) & (self._task_key == self.fact("short_task"))
+        if nameless.any():
+            namesakes = find_namesakes(self.fact("short_task"), np.flatnonzero(nameless), np.flatnonzero(~nameless))
+            self._task_key[nameless] = self._task_key[namesakes]
 
     def _per_side(self, which: Flags, numbers: Integers, size: int) -> Integers:
         slots = (self.side * size + numbers)[which]

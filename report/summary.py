@@ -32,7 +32,14 @@ class JudgeSummary(Struct):
     failed: int
     skipped: int
     pending: int
+    earlier: int
+    """Trials that only an earlier version of the judge has judged."""
     troubles: list[Trouble]
+
+    @property
+    def unjudged(self) -> list[str]:
+        counts = {"to do": self.pending, "by an earlier version": self.earlier}
+        return [f"{count:,} {words}" for words, count in counts.items() if count]
 
 
 class CellSummary(Struct):
@@ -103,6 +110,7 @@ def _judge(table: RunTable, cell: Cell, judge: JudgeApplied) -> JudgeSummary:
         failed=statuses["failed"],
         skipped=statuses["skipped"],
         pending=statuses["pending"],
+        earlier=statuses["earlier"],
         troubles=_troubles(table, cell, judge.name),
     )
 

@@ -11,7 +11,7 @@ from ..formats.verdicts import CriterionResult
 from ..store.columns import OUTCOME, STATUSES, TRIAL, VALUE, key
 from ..store.records import JudgeApplied, Judgment, Trial
 from ..store.run import StoredRun
-from .cells import Cell, Groups, SetUp, adopt_broken, name_cells
+from .cells import Cell, Groups, SetUp, adopt_broken, find_namesakes, name_cells
 from .scores import Integers, Scores, groups, starts, unpack
 
 
@@ -77,24 +77,25 @@ class RunTable:
         for _, positions in groups(self.facts["setup"]):
             first = self.trial(positions[0])
             found[first.dataset, SetUp(first.agent, first.model, first.setup)] = positions
-        # A trial that broke early knows its task only by the name of the task's folder.
         for broken, whole in adopt_broken(found):
-            by_short_name = dict(zip(self.facts["short_task"][whole].tolist(), whole.tolist(), strict=True))
-            for position in broken.tolist():
-                self._namesakes[position] = by_short_name.get(int(self.task_key[position]), position)
-                self.task_key[position] = self.task_key[self._namesakes[position]]
+            namesakes = find_namesakes(self.facts["short_task"], broken, whole)
+            self.task_key[broken] = self.task_key[namesakes]
+            self._namesakes |= zip(broken.tolist(), namesakes, strict=True)
         return found
 
     def _judged(self, judge: JudgeApplied) -> Scores:
         packed, values = self.run.packed_judgments(judge)
-        pending = np.zeros(1, unpack(b"", OUTCOME).dtype)
-        pending["status"], pending["score"] = STATUSES.index("pending"), np.nan
-        judgments = np.concatenate([unpack(packed, OUTCOME), pending])
-        # Numbering the ids of both lists together lines each trial up with its judgment, or with the last row.
-        ids, numbers = np.unique(np.concatenate([self.facts["id"], judgments["id"]]), return_inverse=True)
+        current = unpack(packed, OUTCOME)
+        unjudged = np.zeros(2, current.dtype)
+        unjudged["status"], unjudged["score"] = (STATUSES.index("earlier"), STATUSES.index("pending")), np.nan
+        # Numbering all the ids together lines each trial up with its judgment, or with one of those two rows.
+        lists = (self.facts["id"], current["id"], unpack(self.run.packed_earlier(judge), OUTCOME)["id"])
+        ids, numbers = np.unique(np.concatenate(lists), return_inverse=True)
+        of_trials, of_current, of_earlier = np.split(numbers, np.cumsum([len(own) for own in lists[:2]]))
         row_of = np.full(len(ids), -1)
-        row_of[numbers[len(self.facts) :]] = np.arange(len(judgments))
-        return self._as_scores(judgments, values, row_of[numbers[: len(self.facts)]])
+        row_of[of_earlier] = -2
+        row_of[of_current] = np.arange(len(current))
+        return self._as_scores(np.concatenate([current, unjudged]), values, row_of[of_trials])
 
     def _as_scores(self, facts: NDArray[Any], packed: bytes, rows: Integers | slice = slice(None)) -> Scores:
         values = unpack(packed, VALUE)

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from ..formats.errors import InputError
 from ..formats.verdicts import CriterionResult
-from ..store.columns import Measure, key, measures_of
+from ..store.columns import STATUSES, Measure, key, measures_of
 from .cells import Cell
 from .labels import address, measure_id, measure_labels
 from .overview import Histogram, histogram
@@ -37,9 +37,6 @@ class Outcome(NamedTuple):
     score: float | None
     status: str
     cause: str | None
-
-
-_PENDING = Outcome(None, "pending", None)
 
 
 class Line(NamedTuple):
@@ -121,12 +118,15 @@ def _matches(table: RunTable, cell: Cell, judge: str | None, values: Floats, sel
 
 def _line(table: RunTable, position: int, judge: str | None, measure: Measure | None, value: float) -> Line:
     trial = table.trial(position)
-    judges = {}
-    for applied in table.judges_of(table.cell_of(position)):
-        judgment = table.judgment(position, applied.name)
-        judges[applied.name] = Outcome(judgment.score, judgment.status, judgment.cause) if judgment else _PENDING
+    judges = {one.name: _outcome(table, position, one.name) for one in table.judges_of(table.cell_of(position))}
     criteria = table.criteria(position, judge) if measure else []
     criterion = next((one for own, one in zip(measures_of(criteria), criteria, strict=True) if own == measure), None)
     reward = Outcome(trial.reward, trial.status, trial.cause)
     task = table.task_name(position)
     return Line(trial.id, trial.name, task, reward, judges, None if np.isnan(value) else value, criterion)
+
+
+def _outcome(table: RunTable, position: int, judge: str) -> Outcome:
+    if judgment := table.judgment(position, judge):
+        return Outcome(judgment.score, judgment.status, judgment.cause)
+    return Outcome(None, STATUSES[table.scores(judge).status[position]], None)

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 from ..formats.verdicts import CriterionResult, Scored
 from .records import Judgment, Trial
 
-STATUSES = ("scored", "evaluation_failure", "errored", "failed", "skipped", "pending")
+STATUSES = ("scored", "evaluation_failure", "errored", "failed", "skipped", "pending", "earlier")
+"""The last two have no judgment that counts: none at all, or only one by an earlier version of the judge."""
 UNKNOWN_KEY = 0
 
 # Each field's name and its `struct` code. NaN stands for no number.

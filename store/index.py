@@ -14,7 +14,7 @@ from .records import Blob, CallEnded, CallStarted, JobAdded, JudgeApplied, Judgm
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 3
+_INDEX_VERSION = 4
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
@@ -38,6 +38,7 @@ _TABLES = {
 _INDEXES = {
     "attempts_by_trial": "attempts (trial)",
     "calls_by_attempt": "calls (attempt)",
+    "standing_by_trial": "standing (trial, judge)",
     "trials_in_order": "trials (task, name, at, facts, scores)",
 }
 

@@ -96,6 +96,11 @@ class StoredRun(Index):
         facts, values = self.row(query, judge.name, judge.fingerprint)
         return facts, values
 
+    def packed_earlier(self, judge: JudgeApplied) -> bytes:
+        """The facts of the judgments by its other versions."""
+        query = f"SELECT {_PACKED} FROM standing WHERE judge = ?1 AND (fingerprint < ?2 OR fingerprint > ?2)"
+        return bytes(self.row(query, judge.name, judge.fingerprint)[0])
+
     def measures(self) -> dict[int, Measure]:
         """By key, in the order that they were first met."""
         rows = self.rows("SELECT key, measure FROM measures ORDER BY rowid")
@@ -123,6 +128,13 @@ class StoredRun(Index):
         query = f"SELECT stamp, {_JUDGMENT} FROM {_STANDING} AND standing.trial = ?"
         row = self.row(query, judge.name, judge.fingerprint, trial)
         return row and (row[0], JudgmentRow._make(row[1:]))
+
+    def earlier(self, judge: JudgeApplied, trial: str) -> JudgmentRow | None:
+        """The trial's latest judgment by any other version of the judge. It does not count."""
+        query = f"""SELECT {_JUDGMENT} FROM standing INDEXED BY standing_by_trial JOIN attempts USING (attempt)
+            WHERE standing.trial = ? AND judge = ? AND standing.fingerprint != ? ORDER BY at DESC"""
+        row = self.row(query, trial, judge.name, judge.fingerprint)
+        return row and JudgmentRow._make(row)
 
     def attempts(self, trial: str, fingerprint: str) -> list[JudgmentRow]:
         """Oldest first."""

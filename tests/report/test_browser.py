@@ -184,7 +184,7 @@ def test_a_page_follows_a_run_and_keeps_the_readers_place(page, project):
             finally:
                 release.set()
             assert run.wait(60) == 0
-        expect(page.locator(".tiles .hemra")).to_contain_text("0.500", timeout=30_000)
+        expect(page.locator(".tiles > .hemra")).to_contain_text("0.500", timeout=30_000)
         expect(page.get_by_label("Task or trial")).to_be_focused()
         expect(page.get_by_label("Task or trial")).to_have_value("half typed")
     expect(page.get_by_role("status")).to_contain_text("Not updating", timeout=30_000)
@@ -203,5 +203,5 @@ def test_the_report_is_one_file_with_the_two_kinds_of_judge_apart(page, site):
     expect(page.locator("#hemra-judges .conclusion")).to_contain_text("is worse than strong by the judge quality")
     expect(page.locator("#hemra-judges")).to_contain_text(REASONING)
     expect(page.locator("#failures")).to_contain_text("judge error")
-    expect(page.locator("#cost tbody tr").first).to_contain_text(re.compile(r"9\s+9,000\s+900\s+\$0\.\d+"))
+    expect(page.locator("#cost tbody tr").first.locator(".num")).to_contain_text(["9", "9,000", "900", "$0.0"])
     assert_markup_stayed_text(page)

@@ -56,6 +56,25 @@ def test_one_changed_word_of_a_rubric_never_pairs_with_the_old(project, runs):
     assert project.json(*compare)["rows"][0]["tasks"] == 2
 
 
+def test_a_verdict_by_an_earlier_version_is_shown_but_counts_nowhere(project, runs):
+    runs.add("a", [1.0] * 3)
+    runs.add("b", [1.0] * 3)
+    rubric = project.judge() / "rubric.toml"
+    project.hemra("run", "jobs", "--judge", "quality")
+    rubric.write_text(rubric.read_text().replace("How clear", "How plain"))
+    project.hemra("run", "jobs/a", "--judge", "quality")
+    project.provider.script = lambda request: error(401) if "STOP" in request.text else by_evidence(request)
+    write_trial(project.folder / "jobs/b", "task-01", 2, answer="STOP")
+    stopped = project.hemra("run", "jobs/b", "--judge", "quality", "--concurrency", 1, code=1)
+    assert "(2 of 4, 1 to do, 1 by an earlier version)" in stopped.stdout
+    judgments = [row["judges"].get("quality") for row in project.export("b").values()]
+    assert [one and (one["current"], one["score"]) for one in judgments] == [(True, 1), (True, 1), None, (False, 1)]
+    assert "by an earlier version" in project.hemra("show", "b", "task-02").stdout
+    result = runs.compare(judge="quality")
+    assert (result.rows[0].tasks, result.rows[0].b_total) == (2, 3)
+    assert [(one.reason, one.trials) for one in result.unpaired] == [("judged by different versions of the judge", 2)]
+
+
 def test_a_changed_task_does_not_pair_and_the_printed_command_pairs_it(project, runs):
     runs.add("old run", [0.2, 0.4])
     runs.add("new", [{"reward": score, "task_checksum": "edited"} for score in (0.5, 0.9)])

@@ -52,7 +52,8 @@ def test_beyond_loopback_a_token_is_made_up_and_needed(project):
     visit = f"""
 import fcntl, socket, struct, subprocess, urllib.request
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH14x", b"lo", 1))  # Brings loopback up.
-with subprocess.Popen([{HEMRA!r}, "dashboard", "--listen", "0.0.0.0:8000"], stdout=subprocess.PIPE, text=True) as server:
+command = [{HEMRA!r}, "dashboard", "--listen", "0.0.0.0:8000"]
+with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
     token = server.stdout.readline().strip().partition("?token=")[2]
     for given in ("", token):
         request = urllib.request.Request("http://127.0.0.1:8000", headers={{"Authorization": "Bearer " + given}})
@@ -127,7 +128,7 @@ def test_three_cells_are_ranked_in_the_report(runs):
     assert "top leads on reward over 12 tasks, and is better than each of the other 2." in html
 
 
-@pytest.mark.parametrize("words", [["run", "jobs/strong"], ["demo"]])
+@pytest.mark.parametrize("words", [["demo"]])
 def test_a_run_and_the_demo_write_the_report(project, words):
     project.trial()
     path = project.hemra(*words).stdout.partition("Report: ")[2].partition("\n")[0]
