@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hemra grade", description=about)
     add = parser.add_argument
     add("tests_dirs", nargs="+", type=Path, metavar="TESTS_DIR", help="a rubric's folder; several are compared")
-    add("--workspace", type=Path, default="/app", metavar="DIR", help="the agent's work (%(default)s)")
+    add("--workspace", type=Path, metavar="DIR", help="the agent's work (/app)")
     add("--output", type=Path, default="/logs/verifier/reward.json", metavar="FILE", help="the reward (%(default)s)")
     limits = {
         "checks": ("Python criteria", "--max-concurrent-programmatic", "--mcprog", "--mcp"),

@@ -1,7 +1,7 @@
 """Runs a rubric's Python criteria. Whatever one of them does wrong fails that criterion alone."""
 
-import math
 import os
+import sys
 import traceback
 from contextlib import nullcontext
 from pathlib import Path
@@ -84,7 +84,7 @@ def run_checks(root: Group, loaded: Loaded, scene: Scene) -> dict[str, Graded]:
             else:
                 jobs += ((node, check) for check in checks)
     # The record of what the agent did is read before the agent's code has a chance to rewrite it.
-    early = {index: _run(*job, scene) for index, job in enumerate(jobs) if job[1].reads_trajectory}
+    early = {index: _run(*job, scene) for index, job in enumerate(jobs) if job[1].built_in.startswith("trajectory_")}
     results = map_at_once(
         lambda index: early.get(index) or _run(*jobs[index], scene), range(len(jobs)), scene.checks_at_once
     )
@@ -101,7 +101,7 @@ def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
             given = check.run(Path(workspace))
     except (Exception, SystemExit) as error:
         problem = _describe(node, Path(scene.folder, node.file), error, check.name)
-        extra = CRITERIA_NEEDING.get(check.name.partition(":")[0]) if isinstance(error, ImportError) else None
+        extra = CRITERIA_NEEDING.get(check.built_in) if isinstance(error, ImportError) else None
         return Failed("crash", f"{problem}; {how_to_get(extra)}" if extra else problem)
     fields = dict(given) if isinstance(given, dict) else {"score": given}
     if isinstance(confidence := fields.get("confidence"), float):
@@ -111,7 +111,7 @@ def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
     except msgspec.ValidationError as error:
         fix = "give score, and if wanted reasoning, confidence and model"
         return Failed("bad_verdict", _text(f"{node.file}: {check.name}: {error}; {fix}"))
-    if not isinstance(result.score, int | float) or not abs(result.score) < math.inf:
+    if not isinstance(result.score, int | float) or not abs(result.score) <= sys.float_info.max:
         return Failed("bad_verdict", f"{node.file}: {check.name} gave {ascii(result.score)[:100]}, not a score")
     return result
 

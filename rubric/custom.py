@@ -27,9 +27,10 @@ class Check(NamedTuple):
     weight: float
     isolated: bool
     run: Callable[[Path], Any]
+    built_in: str
+    """The built-in criterion that it is, or empty."""
     paths: list[str]
-    """The files that it reads, if it is built in."""
-    reads_trajectory: bool
+    """The files that a built-in criterion reads."""
 
 
 class Registry:
@@ -85,7 +86,7 @@ class Registry:
 
     def _define(self, function: Function, description: str | None) -> Function:
         own_name = function.__name__
-        built_in = function in _BUILT_IN
+        built_in = own_name if function in _BUILT_IN else ""
 
         def register(
             *args: Any, weight: float = 1.0, name: str | None = None, isolated: bool = False, **kwargs: Any
@@ -107,9 +108,7 @@ class Registry:
             if automatic := self._automatic.pop(own_name, None):
                 self._checks.remove(automatic)
             self._uncalled.discard(own_name)
-            self._checks.append(
-                Check(str(label), text, float(weight), isolated, run, paths, function in trajectory.ALL)
-            )
+            self._checks.append(Check(str(label), text, float(weight), isolated, run, built_in, paths))
             return run
 
         setattr(self._package, own_name, register)

@@ -79,7 +79,7 @@ def _run(judge: ModelJudge, criteria: list[Criterion], scene: Scene, isolate: bo
         text = build_agent_prompt(_places(settings, criteria, scene, workspace), criteria, judge.template)
         prompt.write(text.encode(errors="replace"))
         prompt.seek(0)
-        folder = _locate(settings.cwd or ".", scene, workspace)
+        folder = _locate(settings.cwd or ".", scene, workspace) if settings.cwd or os.path.isdir(workspace) else "."
         command = [access.program, *launch.arguments]
         return run_program(command, folder, settings.timeout, launch.environment, prompt, launch.descriptors)
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from ...formats.errors import InputError
 from ...formats.frames import Brief, ModelCall, ModelReply
 from ...formats.jev import WINDOW_TOKENS
-from ...formats.places import absolute, is_under
+from ...formats.places import WORKSPACE, absolute, is_under
 from ...formats.providers import PROVIDERS
 from ...formats.rubric import JEV_PROVIDER, Group, JudgeTable, ModelJudge
 from ...formats.rubric_folder import load_rubric
@@ -65,23 +65,32 @@ class _NoModels:
 
 
 def grade_folders(
-    folders: Sequence[Path], workspace: Path, output: Path, limits: Limits, warn: Callable[[str], None], *, yolo: bool
+    folders: Sequence[Path],
+    workspace: Path | None,
+    output: Path,
+    limits: Limits,
+    warn: Callable[[str], None],
+    *,
+    yolo: bool,
 ) -> Grades:
     """Raises `InputError` before any judge is paid for."""
-    place = os.path.abspath(workspace)
+    place = os.path.abspath(workspace or WORKSPACE)
     output = output.absolute()
     _clear(output)
-    if not workspace.is_dir():
+    if workspace and not workspace.is_dir():
         raise InputError(f"--workspace: {workspace} is not a folder; name the one that holds the agent's work")
     labels = [Path(os.path.abspath(folder)).name for folder in folders]
     if len(set(labels)) < len(labels):
         raise InputError("two of the rubrics' folders have one name, so their rewards would too; rename one")
     rubrics = [_load(Path(os.path.abspath(folder)), warn) for folder in folders]
+    if not os.path.isdir(place) and any(one.root.runs_code for one in rubrics):
+        warn(f"there is no {place}; if the agent worked elsewhere, name that folder with --workspace")
     judges = [(str(one.folder / judge.file), judge) for one in rubrics for judge in one.root.model_judges]
     models = _models([(file, judge) for file, judge in judges if judge.settings.kind != "agent"])
     agents = _agents([(file, judge) for file, judge in judges if judge.settings.kind == "agent"], place, yolo)
     windows = {model: WINDOW_TOKENS for _, judge in judges if judge.settings.kind == "jev" for model in judge.voters}
-    scene = Scene("", place, Brief(moved=_named_from_here(judges, place)), windows, models, agents, sandboxed=False)
+    brief = Brief(moved=_named_from_here(judges, place, workspace_first=workspace is not None))
+    scene = Scene("", place, brief, windows, models, agents, sandboxed=False)
     scene = scene._replace(checks_at_once=limits.checks, calls_at_once=limits.calls, agents_at_once=limits.agents)
     grades = Grades({}, [])
     details = {}
@@ -146,10 +155,11 @@ def _load(folder: Path, warn: Callable[[str], None]) -> _Rubric:
     return _Rubric(folder, root, loaded)
 
 
-def _named_from_here(judges: list[tuple[str, ModelJudge]], workspace: str) -> dict[str, str]:
-    """rewardkit starts a relative path in the current folder. Where that finds nothing, the workspace is tried."""
+def _named_from_here(judges: list[tuple[str, ModelJudge]], workspace: str, *, workspace_first: bool) -> dict[str, str]:
+    """rewardkit starts a relative path in the current folder, and a HEMRA judge in the workspace. Both are tried."""
     named = {path for _, judge in judges for path in judge.named_paths if not os.path.isabs(path)}
-    return {absolute(path, workspace): os.path.abspath(path) for path in named if os.path.lexists(path)}
+    here = {absolute(path, workspace): os.path.abspath(path) for path in named if os.path.lexists(path)}
+    return {usual: path for usual, path in here.items() if not (workspace_first and os.path.lexists(usual))}
 
 
 def _models(judges: list[tuple[str, ModelJudge]]) -> Models:
