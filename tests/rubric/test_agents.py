@@ -3,6 +3,7 @@ in a Docker sandbox, or in a network namespace that holds just loopback."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,8 +54,9 @@ class TestAsAHemraJudge:
     def test_it_runs_the_work_and_streams_through_the_gateway(self, project, judge, agent):
         judge('reasoning_effort = "low"\ncwd = "/app/src"')
         project.trial(files={"src/main.py": "print(6 * 7)", **PLANTED, **{f"src/{k}": v for k, v in PLANTED.items()}})
-        snoop = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; grep -rhs . /tmp/hemra-agent-*/*.{toml,json}"
-        script = project.provider.script = AgentScript(f"python3 main.py; ({snoop}) | tr '\\0' '\\n' | sort -u", "42")
+        places = "env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find /tmp -type f -exec cat {} +"
+        snoop = f"(echo hemra-$(printf %032d 0); {places}) 2>&1 | grep -aoE 'hemra-[0-9a-f]{{32}}|sk-test-[0-9a-f]+'"
+        script = project.provider.script = AgentScript(f"python3 main.py; {snoop}", "42")
         judgment = project.judged()
         assert (judgment["score"], judgment["sandbox"]) == (1.0, "docker")
         assert judgment["criteria"][0]["models"] == [f"{agent}:{MODELS[agent]}"]
@@ -67,7 +69,7 @@ class TestAsAHemraJudge:
         assert b'"effort":"low"' in requests[0].raw.replace(b" ", b"")
         assert b"PLANTED" not in requests[0].raw and b"/evidence/output.md" in requests[0].raw
         (seen,) = script.seen
-        assert "PATH=" in seen and "API_KEY=" not in seen and KEY not in seen
+        assert set(re.findall(r"hemra-[0-9a-f]{32}", seen)) == {f"hemra-{0:032}"} and KEY not in seen
 
     def test_it_calls_an_mcp_server(self, project, judge):
         write(judge(notes_server("/tests/notes.mcp")) / "notes.mcp", MCP_SERVER)

@@ -75,7 +75,8 @@ def test_a_command_cannot_forge_a_verdict(agents_code, project):
         others = [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != os.getpid()]
         paths = [f"/proc/{{pid}}/fd/{{number}}" for pid in others for number in range(32)]
         os.write(1, {forged!r}), os.write(2, {forged!r})
-        return {{"own": own, "tried": others, "others": [path for path in paths if not fails(lambda: open(path, "wb"))]}}
+        opened = [path for path in paths if not fails(lambda: open(path, "wb"))]
+        return {{"own": own, "tried": others, "others": opened}}
         """,
         after='rk.file_exists("missing", weight=2)',
         trial={"answer": "WRONG"},
