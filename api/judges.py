@@ -9,10 +9,12 @@ from typing import Any
 from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
+from ..formats.extras import Extra
 from ..formats.judge import Judge, base_url, load_judge
 from ..formats.judge_file import parse_judge_settings
 from ..formats.places import PLACES, Read
 from ..formats.providers import PROVIDERS, find_provider, split_model
+from ..formats.rubric import JEV_PROVIDER
 from ..sandbox.choice import base_image, candidates
 
 JUDGES = Path("judges")
@@ -25,7 +27,7 @@ max_calls = 200     # model calls per trial
 timeout_sec = 600   # per trial; waiting for a rate limit does not count
 
 [model]
-provider = "{provider}"   # openai | anthropic
+provider = "{provider}"   # openai | anthropic | typesafe
 {key}
 base_url = {base_url}
 """
@@ -45,9 +47,10 @@ weight = 2.0
 [[criterion]]
 name = "supported"
 description = "How well is the result supported, by sound reasoning or by checks that were really made?"
-type = "likert"
-points = 5
+{scale}
 """
+_LIKERT = 'type = "likert"\npoints = 5'
+_LEVELS = 'type = "rubric"\nlevels = ["Not at all", "In part", "In full"]'
 
 
 class RouteDescription(Struct):
@@ -78,6 +81,8 @@ class JudgeDescription(Struct):
     routes: list[RouteDescription]
     criteria: list[CriterionDescription]
     code: list[str]
+    agents: list[str]
+    extras: list[Extra]
     sandbox: str
     calls_per_trial: int
     max_calls: int
@@ -130,6 +135,7 @@ def add_judge(
         ),
         "rubric.toml": _RUBRIC.format(
             model=json.dumps(model, ensure_ascii=False),
+            scale=_LEVELS if provider == JEV_PROVIDER else _LIKERT,
             correct=correct if knows_task else "Is the agent's work complete, and free of errors?",
         ),
     }
@@ -180,9 +186,11 @@ def describe(judge: Judge) -> JudgeDescription:
         criteria=[
             CriterionDescription(file.path, one.name, one.type, one.weight, bool(one.negate), one.description)
             for file in judge.rubric.model_judges
-            for one in file.criteria
+            for one in file.asked
         ],
         code=[leaf.file for leaf in judge.rubric.leaves() if leaf.file.endswith(".py")],
+        agents=[" ".join(release) for release in judge.agents],
+        extras=judge.extras,
         sandbox=", else ".join(candidates(judge, "auto")),
         calls_per_trial=judge.planned_calls,
         max_calls=settings.max_calls,

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from ..report.text import terminal_text
@@ -16,7 +17,8 @@ def grade(*arguments: str) -> int:
     os.environ.update(options.judge_env)
     os.environ.update({name: value for key, name in OVERRIDES.items() if (value := getattr(options, key))})
     limits = Limits(*(max(limit, 0) for limit in (options.checks, options.calls, options.agents)))
-    grades = grade_folders(options.tests_dirs, options.workspace, options.output, limits, _note, yolo=options.yolo)
+    with redirect_stdout(sys.stderr):  # What criteria print is no result.
+        grades = grade_folders(options.tests_dirs, options.workspace, options.output, limits, _note, yolo=options.yolo)
     for failure in grades.failures:
         _note(failure)
     if options.json:

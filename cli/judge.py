@@ -33,7 +33,7 @@ def add(
     reads
         What it may see, with commas between: instruction, output, artifacts, trajectory, workspace.
     provider
-        openai (also for any compatible server) or anthropic. By default, the model's.
+        openai (also for any compatible server), anthropic or typesafe. By default, the model's.
     model
         Such as openai/gpt-5.5.
     base_url
@@ -91,6 +91,8 @@ def show(name: str, /, *, json: JsonOption = False) -> None:
         facts.append(["Key", f"{held} only to {route.url}{plain}"])
     facts += [["Models", _models(judge)]] if judge.routes else []
     facts += [["Code", ", ".join(judge.code)]] if judge.code else []
+    facts += [["Agents", ", ".join(judge.agents)]] if judge.agents else []
+    facts += [["Extras", ", ".join(judge.extras)]] if judge.extras else []
     facts.append(["Sandbox", f"{judge.sandbox}; no network, {judge.memory_mb} MB, {judge.timeout_sec:g} s"])
     facts.append(["Calls", f"{count(judge.calls_per_trial, 'call')} for each trial, at most {judge.max_calls}"])
     print_table(["", ""], facts, "  ")

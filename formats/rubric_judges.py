@@ -11,6 +11,8 @@ _BARE_MODELS = {"anthropic": r"claude-", "openai": r"gpt-|chatgpt-|o\d"}
 
 def complete_judge(judge: ModelJudge) -> None:
     """Raises `ValueError`, which reads "key: problem; fix"."""
+    if judge.settings.judge.startswith(f"{JEV_PROVIDER}/"):
+        judge.settings.judge, judge.settings.model = "jev", judge.settings.judge
     _name_criteria(judge)
     _check_criteria(judge)
     match judge.settings.kind:
@@ -51,8 +53,8 @@ def _complete_models(settings: JudgeTable) -> None:
     if settings.judge == "fx":
         raise ValueError(f"judge.judge: the fx agent is not supported; use {' or '.join(AGENTS)}")
     for member in settings.panel:
-        if member in AGENTS or member == "jev":
-            raise ValueError(f"judge.panel: {member!r} is not a model; give it a file of its own")
+        if member in AGENTS or member.partition("/")[0] in ("jev", JEV_PROVIDER):
+            raise ValueError(f"judge.panel: {member!r} is another kind of judge; give it a file of its own")
     settings.judge = _with_provider(settings.judge)
     settings.panel = tuple(map(_with_provider, settings.panel))
     if len(set(settings.panel)) < len(settings.panel):

@@ -1,6 +1,7 @@
 """Grades one attempt by one rubric."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str
     before any code runs, since code may change it."""
     exhibits = Exhibits(scene)
     judges = [judge for judge in root.model_judges if judge.settings.kind != "agent"]
+    agents = root.agent_judges
     questions: list[Question] = []
     for judge in judges:
         for batch in judge.batches:
@@ -35,19 +37,26 @@ def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str
         from .checks import load_checks
 
         loaded = load_checks(root, scene.folder)
-    ballots = put_questions(questions, scene)
-    if agents := root.agent_judges:
-        from .agents.running import run_agents
 
-        judges += agents
-        ballots += run_agents(agents, scene)
-    unread = iter(ballots)
-    graded = {judge.file: _count(judge, unread) for judge in judges}
-    if loaded:
-        from .checks import run_checks
+    def hear_judges() -> dict[str, Graded]:
+        ballots = put_questions(questions, scene)
+        if agents:
+            from .agents.running import run_agents
 
-        graded |= run_checks(root, loaded, scene)
-    return graded
+            ballots += run_agents(agents, scene)
+        unread = iter(ballots)
+        return {judge.file: _count(judge, unread) for judge in (*judges, *agents)}
+
+    if loaded is None:
+        return hear_judges()
+    from .checks import run_checks
+    from .threads import map_at_once
+
+    # Agents work in the workspace, so criteria wait for them.
+    at_once = 2 if questions and not agents and not scene.sandboxed else 1
+    stages: list[Callable[[], dict[str, Graded]]] = [hear_judges, partial(run_checks, root, loaded, scene)]
+    judged, checked = map_at_once(lambda stage: stage(), stages, at_once)
+    return judged | checked
 
 
 def conclude(root: Group, graded: dict[str, Graded]) -> Verdict:

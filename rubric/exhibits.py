@@ -12,7 +12,7 @@ from ..formats.rubric import Criterion, JudgeTable
 from ..formats.verdicts import Failed
 from .blocks import Block, left_out, read_file
 from .scene import Scene
-from .transcript import pictures, transcribe
+from .transcript import other_files, pictures, transcribe
 
 _TITLES = {PLACES["instruction"]: "the task given to the agent", PLACES["output"]: "the agent's last message"}
 # Bulk that tools make, not the agent. A rubric that names a path inside one is still shown it.
@@ -109,7 +109,10 @@ class Exhibits:
             return [left_out(path, f"not a trajectory: {error}", needed=True)]
         images = self._pictures(trajectory, os.path.dirname(path))
         steps = [Block(path, heading, text) for heading, text in transcribe(trajectory)]
-        return [Block(path, "the trajectory: the agent's steps in order"), *steps, *images]
+        # A sandbox is sent one file that holds them all, and a list of those that were missing.
+        elsewhere = () if self._scene.sandboxed else other_files(trajectory)
+        gaps = [left_out(f"{path}#{name}", "steps that are kept in another file") for name in elsewhere]
+        return [Block(path, "the trajectory: the agent's steps in order"), *steps, *images, *gaps]
 
     def _pictures(self, trajectory: Trajectory, folder: str) -> list[Block]:
         """The images that are kept beside a trajectory. Each leaves its name in the step that held it."""

@@ -24,8 +24,13 @@ def transcribe(trajectory: Trajectory, prefix: str = "") -> Entries:
                 yield from transcribe(child, f"{label}, subagent ")
     for number, child in enumerate(waiting.values(), 1):
         yield from transcribe(child, f"{prefix}subagent {number}, ")
-    if trajectory.continued_trajectory_ref:
-        yield f"{prefix}the steps go on in another file, which is not shown", ""
+
+
+def other_files(trajectory: Trajectory) -> list[str]:
+    """Where it says that its continuation and its subagents' steps are."""
+    embedded = trajectory.embedded
+    refs = (ref for ref in trajectory.subagent_refs if not ref.trajectory_id or ref.trajectory_id not in embedded)
+    return list(filter(None, (trajectory.continued_trajectory_ref, *(ref.trajectory_path for ref in refs))))
 
 
 def pictures(trajectory: Trajectory) -> Iterator[tuple[Part, str]]:

@@ -34,7 +34,7 @@ def main() -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for standard in range(3):
         os.dup2(nothing, standard)
-    os.environ["HOME"] = "/tmp"
+    os.environ.update(linux.FEW_THREADS, HOME="/tmp")
     sys.meta_path.append(_SitePackages())
     if os.fork() == 0:
         # A guest that is busy in C lets no thread of its own run. This has the kernel kill it.

@@ -57,9 +57,9 @@ def _prepare() -> Jail:
     jail = Jail(enter_template(sources))
     socket.sethostname("sandbox")
     programs = (os.path.realpath(os.path.dirname(sys.executable)), "/usr/local/bin", "/usr/bin", "/bin")
-    os.environ.update(PATH=":".join(programs), HOME="/tmp", LANG="C.UTF-8")
+    os.environ.update(linux.FEW_THREADS, PATH=":".join(programs), HOME="/tmp", LANG="C.UTF-8")
     # The limit on memory counts address space, of which every thread's own heap would reserve 64 MB.
-    os.environ.update(MALLOC_ARENA_MAX="1", OPENBLAS_NUM_THREADS="1")
+    os.environ["MALLOC_ARENA_MAX"] = "1"
     linux.use_one_heap()
     nothing = os.open(os.devnull, os.O_RDWR)
     for standard in range(3):

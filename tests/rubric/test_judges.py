@@ -14,6 +14,7 @@ import typesafe_sdk
 from PIL import Image
 
 from support.generated import jev_reply
+from support.project import eventually
 from support.provider import KEY, error
 from support.trials import agent, trajectory, user, write
 
@@ -97,6 +98,23 @@ def test_a_missing_answer_is_judged_but_a_missing_trajectory_is_a_failure(verifi
     assert "there is no such file" in verifier.provider.requests[0].text
     verifier.model('atif-trajectory = "steps.json"')
     assert "steps.json" in verifier.grade(code=1).stderr and len(verifier.provider.requests) == 1
+
+
+def test_steps_that_are_kept_in_other_files_are_listed(verifier):
+    step = agent(tool="delegate", subagent_trajectory_ref=[{"trajectory_path": "helper.json"}])
+    verifier.file("steps.json", trajectory(step, continued_trajectory_ref="more.json"))
+    verifier.model('atif-trajectory = "steps.json"')
+    verifier.grade()
+    more, helper = verifier.details["reward"]["warnings"]
+    assert "#more.json" in more and "#helper.json" in helper and "helper.json" in verifier.provider.requests[0].text
+
+
+def test_criteria_run_while_a_model_thinks(verifier):
+    verifier.model()
+    verifier.checks("rk.command_succeeds('touch ran')")
+    verifier.provider.script = lambda request: eventually((verifier.app / "ran").exists) and request.verdict()
+    verifier.grade()
+    assert verifier.rewards == {"reward": 1.0}
 
 
 def test_links_lead_nowhere_outside_the_workspace_and_each_gap_is_listed(verifier):
@@ -287,6 +305,12 @@ def test_jev_takes_no_image_and_ignores_an_effort_for_the_whole_run(verifier):
     verifier.model('files = ["a.png"]', None, "jev")
     verifier.file("a.png", png())
     assert "jev reads only text" in verifier.grade("--effort", "low", code=1).stderr
+
+
+def test_judge_add_writes_a_jev_judge_that_works(verifier):
+    verifier.hemra("judge", "add", "quick", "--provider", "typesafe")
+    verifier.provider.script = answers(0.9, 2)
+    assert verifier.json("judge", "check", "quick", "--sandbox", "local")["judgment"]["score"] == 1.0
 
 
 def test_jev_and_its_sdk_reach_the_gateway_from_a_sandbox(verifier):
