@@ -1,5 +1,6 @@
 """The `hemra` program. A command's module is imported only when that command runs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -32,6 +33,8 @@ def _version() -> str:
 
 
 def main() -> None:
+    # Records hold no cycles, and by default the collector would go over them and every module again and again.
+    gc.set_threshold(50_000)
     sys.exit(_run())
 
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from .jsonfile import Unreadable, decode_json
@@ -24,7 +25,15 @@ class NotRecorded(Exception):
 
 def printable(path: str) -> str:
     """A file name as text that can be stored, whatever bytes it holds."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _read_all(descriptor: int, size: int) -> bytes:
+    """Usually one system call. A file object makes five, which is most of the cost of a small file."""
+    data = os.read(descriptor, size + 1)
+    while len(data) < size and (more := os.read(descriptor, size - len(data))):
+        data += more
+    return data
 
 
 class TrialFolder:
@@ -44,8 +53,7 @@ class TrialFolder:
                     raise Unreadable("is not a regular file")
                 if status.st_size > MAX_FILE_BYTES:
                     raise Unreadable(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-                with open(descriptor, "rb", buffering=0, closefd=False) as file:
-                    return self.redactor.data(file.readall())
+                return self.redactor.data(_read_all(descriptor, status.st_size))
             finally:
                 os.close(descriptor)
         except (FileNotFoundError, NotADirectoryError):
@@ -56,9 +64,9 @@ class TrialFolder:
     def read_json(self, name: str, shape: type[T]) -> T:
         return decode_json(self.read(name), shape)[0]
 
-    def walk(self, name: str, *, deep: bool = True) -> Iterator[tuple[str, os.stat_result]]:
+    def walk(self, name: str, *, deep: bool = True, holding: str = "") -> Iterator[tuple[str, os.stat_result]]:
         """Everything under a folder, in order, without following links. Folders that can be listed
-        are not themselves yielded."""
+        are not themselves yielded, and nor are files whose path lacks `holding`."""
         pending = [name]
         while pending:
             folder = pending.pop()
@@ -66,19 +74,13 @@ class TrialFolder:
                 status = os.lstat(f"{self.path}/{folder}")
             except OSError:
                 continue
-            try:
-                if not stat.S_ISDIR(status.st_mode):
-                    raise NotADirectoryError
-                with os.scandir(f"{self.path}/{folder}") as listing:
-                    entries = sorted((entry.name, entry.stat(follow_symlinks=False)) for entry in listing)
-            except OSError:
-                yield folder, status
-                continue
-            for child, status in entries:
-                if not stat.S_ISDIR(status.st_mode):
-                    yield f"{folder}/{child}", status
+            files, folders = [(folder, status)] if holding in folder else [], list[str]()
+            if stat.S_ISDIR(status.st_mode):
+                with suppress(OSError):
+                    files, folders = self._list(folder, holding)
+            yield from sorted(files)
             if deep:
-                pending += (f"{folder}/{child}" for child, s in reversed(entries) if stat.S_ISDIR(s.st_mode))
+                pending += sorted(folders, reverse=True)
 
     def stamp(self, files: Iterable[tuple[str, os.stat_result]], salt: str = "") -> str:
         """Changes whenever one of the files does. Unlike mtime, ctime cannot be set back."""
@@ -87,6 +89,17 @@ class TrialFolder:
 
     def is_folder(self, name: str) -> bool:
         return os.path.isdir(f"{self.path}/{name}")
+
+    def _list(self, folder: str, holding: str) -> tuple[list[tuple[str, os.stat_result]], list[str]]:
+        files, folders = [], []
+        with os.scandir(f"{self.path}/{folder}") as listing:
+            for entry in listing:
+                name = f"{folder}/{entry.name}"
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(name)
+                elif holding in name:
+                    files.append((name, entry.stat(follow_symlinks=False)))
+        return files, folders
 
     def _resolve(self, name: str, within: str) -> str:
         if "\0" in name:
