@@ -33,6 +33,9 @@ class Sandboxes(Protocol):
     def runtime(self) -> str:
         """What a judge's code runs on, for its fingerprint."""
 
+    async def check(self) -> None:
+        """Raises `SandboxError` if no sandbox at all can be started now."""
+
     def start(self, memory_mb: int, folders: Collection[str]) -> AbstractAsyncContextManager[Stream]:
         """A fresh sandbox that runs the guest, with these top-level folders writable. Leaving the
         context kills all that runs in it, even during cancellation."""

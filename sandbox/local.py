@@ -76,6 +76,10 @@ class LocalSandboxes:
             with anyio.move_on_after(30, shield=True):
                 await process.wait()
 
+    async def check(self) -> None:
+        """An order for no sandbox, which starts a new server if the last one has gone."""
+        await self._order(control.ORDER.pack(control.KILL, next(self._numbers), 0), [])
+
     @asynccontextmanager
     async def start(self, memory_mb: int, folders: Collection[str]) -> AsyncIterator[Stream]:
         number = next(self._numbers)

@@ -1,0 +1,46 @@
+"""The plug-in's line to HEMRA: a question and its answer are each one line of JSON."""
+
+import asyncio
+import itertools
+import json
+import os
+import signal
+import socket
+from typing import Any
+
+
+class Link:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        self._numbers = itertools.count(1)
+        self._waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._listening = asyncio.create_task(self._listen(reader))
+
+    @classmethod
+    async def open(cls, descriptor: int) -> "Link":
+        os.set_inheritable(descriptor, False)
+        return cls(*await asyncio.open_unix_connection(sock=socket.socket(fileno=descriptor), limit=1 << 24))
+
+    def tell(self, kind: str, **fields: Any) -> int:
+        number = next(self._numbers)
+        if not self._listening.done():
+            self._writer.write(json.dumps({"type": kind, "id": number, **fields}).encode() + b"\n")
+        return number
+
+    async def ask(self, kind: str, **fields: Any) -> dict[str, Any]:
+        if self._listening.done():
+            raise asyncio.CancelledError
+        answer = asyncio.Future[dict[str, Any]]()
+        self._waiting[self.tell(kind, **fields)] = answer
+        return await answer
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        try:
+            async for line in reader:
+                answer = json.loads(line)
+                if (waiting := self._waiting.pop(answer["id"], None)) and not waiting.done():
+                    waiting.set_result(answer)
+        except ConnectionError:
+            pass
+        # HEMRA has stopped, or was killed. Harbor takes this as Ctrl-C, and removes its containers.
+        os.kill(os.getpid(), signal.SIGINT)
