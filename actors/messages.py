@@ -26,8 +26,20 @@ class Finished(NamedTuple):
     """Supervisor to scheduler. The judgment is on disk."""
 
     assignment: Assignment
-    status: JudgmentStatus | None
+    judge: str
+    status: JudgmentStatus | None = None
     """None where an earlier judgment stands."""
+    cause: str | None = None
+
+
+class Settled(NamedTuple):
+    """From the scheduler: nothing more is under way for this trial."""
+
+    run: str
+    folder: str
+    trial: str
+    judgments: dict[str, tuple[JudgmentStatus | None, str | None]]
+    """The status and cause of each judge that had to look at it."""
 
 
 class Progress(NamedTuple):
@@ -42,6 +54,9 @@ class Progress(NamedTuple):
     calls: int = 0
     cost: float = 0.0
     unpriced: int = 0
+    to_run: int = 0
+    """Trials that Harbor is to make."""
+    ran: int = 0
 
     @property
     def done(self) -> int:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,27 +18,35 @@ from ..sandbox.evidence import survey
 from ..store.journal import Inbox, Journal, Outbox, post
 from ..store.records import JudgeApplied, Trial
 from ..store.run import JudgmentRow, StoredRun
-from .messages import Assignment, Finished, Progress
+from .messages import Assignment, Finished, Progress, Settled
 from .trial_reading import broken_trial
 from .verifier_reader import verifier_reader
 
 # Evidence is held in memory until its judgment ends. One judgment may be larger; then it runs alone.
 MAX_EVIDENCE_IN_FLIGHT = 128 << 20
-_READERS_AT_ONCE = 16
+READERS_AT_ONCE = 64
 
 
 class OpenRun(NamedTuple):
     name: str
-    folders: list[str]
-    judges: list[JudgeApplied]
     stored: StoredRun
     journal: Journal
+    applied: dict[str, JudgeApplied]
+    """Each judge's version in the log."""
+
+
+class Order(NamedTuple):
+    """What is wanted of some trials."""
+
+    judges: Sequence[JudgeApplied]
+    keep_history: bool = False
+    """Leave alone a trial that an earlier version of the judge has settled."""
 
 
 class Policy(NamedTuple):
     concurrency: int
-    retry_failed: bool
-    tasks: Path | None
+    retry_failed: bool = False
+    tasks: Path | None = None
 
 
 class Supervised(NamedTuple):
@@ -46,62 +54,75 @@ class Supervised(NamedTuple):
     inbox: Outbox[Assignment]
 
 
-def is_settled(row: JudgmentRow, judge: Judge, retry_failed: bool) -> bool:
-    """Whether a judgment needs no second try on the same evidence."""
-    if row.status != "failed":
-        return True
-    return not retry_failed and row.cause not in PASSING_CAUSES and row.limits == judge.limits
-
-
 class Scheduler:
+    """Several runs may be admitted to at once. They get free places in turn, however large they are."""
+
     def __init__(
         self,
         supervisors: Mapping[str, Supervised],
-        finished: Inbox[Finished],
         progress: Outbox[Progress],
+        settled: Outbox[Settled] | None,
         policy: Policy,
         redactor: Redactor,
     ) -> None:
         self._supervisors = supervisors
-        self._finished = finished
         self._progress = progress
+        self._settled = settled
         self._policy = policy
         self._redactor = redactor
         self._in_flight: Counter[str] = Counter()
         self._bytes_in_flight = 0
-        self._draining: dict[str, OpenRun] = {}
+        self._turn = anyio.Lock(fast_acquire=True)
+        self._freed = anyio.Event()
+        self._unsettled: dict[tuple[str, str], tuple[int, Settled]] = {}
+        """For each run's trial folder: how many judgments it still waits for, and the others' results."""
 
-    async def run(self, runs: Iterable[Callable[[], OpenRun]]) -> None:
-        """Runs are opened in turn and overlap only at their ends, so any number of them fits in memory."""
-        for open_run in runs:
-            run = open_run()
-            await self._go_through(run)
-            self._draining[run.name] = run
-            self._close_if_done(run.name)
-        while self._in_flight.total():
-            await self._collect(await self._finished.receive())
+    async def collect(self, inbox: Inbox[Finished]) -> None:
+        """Must be running for anything else here to finish."""
+        with inbox:
+            async for finished in inbox:
+                run, trial = finished.assignment.run, finished.assignment.trial
+                await post(self._progress, Progress(**{finished.status or "standing": 1}))
+                if (key := (run, trial.folder)) in self._unsettled:
+                    waiting_for, settled = self._unsettled[key]
+                    settled.judgments[finished.judge] = finished.status, finished.cause
+                    await self._count_down(key, waiting_for - 1, settled)
+                self._in_flight -= Counter([run])
+                self._bytes_in_flight -= finished.assignment.survey.size
+                self._freed.set()
+                self._freed = anyio.Event()
 
-    async def _go_through(self, run: OpenRun) -> None:
-        seen: dict[str, str] = {}
-        for first in range(0, len(run.folders), _READERS_AT_ONCE):
-            for trial, is_news in await self._read(run, run.folders[first : first + _READERS_AT_ONCE]):
-                if trial.id in seen:
-                    folder = TrialFolder(trial.folder, self._redactor)
+    async def drain(self, run: OpenRun) -> None:
+        while self._in_flight[run.name]:
+            await self._freed.wait()
+
+    async def apply(self, run: OpenRun, judge: JudgeApplied) -> None:
+        if run.applied.get(judge.name) != judge:
+            run.applied[judge.name] = judge
+            await run.journal.note(judge)
+
+    async def admit(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> None:
+        """Returns once all their judgments are under way. `seen` is each trial's folder so far, by its id."""
+        for first in range(0, len(folders), READERS_AT_ONCE):
+            for trial, is_news in await self._read(run, folders[first : first + READERS_AT_ONCE]):
+                if seen.setdefault(trial.id, trial.folder) != trial.folder:
                     detail = f"the same trial as {seen[trial.id]}, which is the one that counts"
-                    trial, is_news = broken_trial(folder, trial.stamp, "duplicate", detail), True
-                seen[trial.id] = trial.folder
+                    trial = broken_trial(TrialFolder(trial.folder, self._redactor), trial.stamp, "duplicate", detail)
+                    is_news = True
                 if is_news:
                     await run.journal.note(trial)
-                await self._consider(run, trial)
-        # The store outlives a job's folder, and so does what judges have read from it.
-        given = set(map(printable, run.folders))
+                await self._consider(run, order, trial)
+
+    async def admit_stored(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> None:
+        """The run's other trials: the store outlives a job's folder, and so does what judges have read from it."""
+        given = set(map(printable, folders))
         others = run.stored.trials_except(lambda row: row.id in seen or row.folder in given)
-        await post(self._progress, Progress(total=len(others) * max(len(run.judges), 1)))
+        await post(self._progress, Progress(total=len(others) * max(len(order.judges), 1)))
         for row in others:
             await anyio.lowlevel.checkpoint()
-            await self._consider(run, run.stored.trial(row))
+            await self._consider(run, order, run.stored.trial(row))
 
-    async def _read(self, run: OpenRun, folders: list[str]) -> list[tuple[Trial, bool]]:
+    async def _read(self, run: OpenRun, folders: Sequence[str]) -> list[tuple[Trial, bool]]:
         outbox, inbox = anyio.create_memory_object_stream[tuple[Trial, bool]](len(folders))
         with inbox:
             with outbox:
@@ -112,27 +133,42 @@ class Scheduler:
                         readers.start_soon(verifier_reader, TrialFolder(path, self._redactor), known, outbox.clone())
             return sorted((inbox.receive_nowait() for _ in folders), key=lambda read: read[0].folder)
 
-    async def _consider(self, run: OpenRun, trial: Trial) -> None:
-        standing = 0 if run.judges else 1
-        for applied in run.judges:
-            if assignment := self._assignment(run, applied, trial):
-                await self._assign(self._supervisors[applied.name].inbox, assignment)
-            else:
-                standing += 1
-        if standing:
+    async def _consider(self, run: OpenRun, order: Order, trial: Trial) -> None:
+        needed = [
+            (judge, assignment)
+            for judge in order.judges
+            if (assignment := self._assignment(run, judge, trial, order.keep_history))
+        ]
+        if standing := max(len(order.judges), 1) - len(needed):
             await post(self._progress, Progress(standing=standing))
+        await self._count_down((run.name, trial.folder), len(needed), Settled(run.name, trial.folder, trial.name, {}))
+        for judge, assignment in needed:
+            await self.apply(run, judge)
+            await self._assign(self._supervisors[judge.name].inbox, assignment)
 
-    def _assignment(self, run: OpenRun, applied: JudgeApplied, trial: Trial) -> Assignment | None:
+    async def _count_down(self, key: tuple[str, str], waiting_for: int, settled: Settled) -> None:
+        if self._settled is None:
+            return
+        if waiting_for:
+            self._unsettled[key] = waiting_for, settled
+        else:
+            self._unsettled.pop(key, None)
+            await post(self._settled, settled)
+
+    def _assignment(self, run: OpenRun, applied: JudgeApplied, trial: Trial, keep_history: bool) -> Assignment | None:
         if not applied.covers(trial.dataset):
             return None
-        judge, retry_failed = self._supervisors[applied.name].judge, self._policy.retry_failed
-        found = survey(trial, TrialFolder(trial.folder, self._redactor), judge.reads, self._policy.tasks)
+        judge = self._supervisors[applied.name].judge
         stamp, latest = run.stored.standing(applied, trial.id) or (None, None)
+        if keep_history and not latest:
+            history = run.stored.earlier(applied, trial.id)
+            if history and history.cause not in PASSING_CAUSES:
+                return None
+        found = survey(trial, TrialFolder(trial.folder, self._redactor), judge.reads, self._policy.tasks)
         # A skip costs nothing, and what it lacked may since have been kept for another judge.
-        if latest and stamp == found.stamp and latest.status != "skipped" and is_settled(latest, judge, retry_failed):
+        if latest and stamp == found.stamp and latest.status != "skipped" and self._is_settled(latest, judge):
             return None
-        earlier = run.stored.attempts(trial.id, applied.fingerprint)
-        reusable = [row for row in earlier if is_settled(row, judge, retry_failed)]
+        reusable = [row for row in run.stored.attempts(trial.id, applied.fingerprint) if self._is_settled(row, judge)]
         kept = {
             read: Document(run.stored.blob(record.sha256), record.note, record.gaps)
             for read in (() if os.path.isdir(trial.folder) else DOCUMENTS)
@@ -141,22 +177,19 @@ class Scheduler:
         found = found._replace(size=found.size + sum(len(document.data) for document in kept.values()))
         return Assignment(run.name, trial, found, kept, reusable, run.journal)
 
+    def _is_settled(self, row: JudgmentRow, judge: Judge) -> bool:
+        """Whether a judgment needs no second try on the same evidence."""
+        if row.status != "failed":
+            return True
+        return not self._policy.retry_failed and row.cause not in PASSING_CAUSES and row.limits == judge.limits
+
     async def _assign(self, supervisor: Outbox[Assignment], assignment: Assignment) -> None:
-        while (count := self._in_flight.total()) and (
-            count >= self._policy.concurrency or self._bytes_in_flight + assignment.survey.size > MAX_EVIDENCE_IN_FLIGHT
-        ):
-            await self._collect(await self._finished.receive())
-        self._in_flight[assignment.run] += 1
-        self._bytes_in_flight += assignment.survey.size
-        await post(supervisor, assignment)
-
-    async def _collect(self, finished: Finished) -> None:
-        self._in_flight -= Counter([finished.assignment.run])
-        self._bytes_in_flight -= finished.assignment.survey.size
-        self._close_if_done(finished.assignment.run)
-        await post(self._progress, Progress(**{finished.status or "standing": 1}))
-
-    def _close_if_done(self, name: str) -> None:
-        if not self._in_flight[name] and (run := self._draining.pop(name, None)):
-            run.journal.outbox.close()
-            run.stored.close()
+        async with self._turn:
+            while (count := self._in_flight.total()) and (
+                count >= self._policy.concurrency
+                or self._bytes_in_flight + assignment.survey.size > MAX_EVIDENCE_IN_FLIGHT
+            ):
+                await self._freed.wait()
+            self._in_flight[assignment.run] += 1
+            self._bytes_in_flight += assignment.survey.size
+            supervisor.send_nowait(assignment)  # Its inbox holds as many as may be in flight.

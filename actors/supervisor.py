@@ -10,12 +10,12 @@ import anyio
 from ..formats.judge import Judge
 from ..formats.secrets import Redactor
 from ..formats.trial_folder import NotRecorded, TrialFolder
-from ..formats.verdicts import Skipped
+from ..formats.verdicts import Failed, Skipped
 from ..gateway.session import Session
 from ..sandbox.evidence import Evidence, collect
 from ..sandbox.interface import Sandboxes
 from ..store.journal import Inbox, Outbox, post
-from ..store.records import Caller, Judgment, JudgmentStatus, Reused
+from ..store.records import Caller, Judgment, Reused
 from ..store.run import JudgmentRow
 from .hearing import Court
 from .messages import Assignment, Finished
@@ -30,7 +30,7 @@ class Supervisor:
     ) -> None:
         self._judge = judge
         self._fingerprint = judge.fingerprint(sandboxes.runtime)
-        self._sandbox = sandboxes.kind
+        self._sandboxes = sandboxes
         self._gateway = gateway
         self._court = Court(judge, sandboxes, gateway, redactor)
         self._redactor = redactor
@@ -40,14 +40,16 @@ class Supervisor:
         """If cancelled, judgments under way leave no record but their calls, and are made again next time."""
 
         async def attend(assignment: Assignment) -> None:
-            await post(scheduler, Finished(assignment, await self._settle(assignment)))
+            judgment = await self._settle(assignment)
+            result = (judgment.status, judgment.cause) if judgment else (None, None)
+            await post(scheduler, Finished(assignment, self._judge.name, *result))
 
         with inbox, scheduler, self._gateway:
             async with anyio.create_task_group() as judgments:
                 async for assignment in inbox:
                     judgments.start_soon(attend, assignment)
 
-    async def _settle(self, assignment: Assignment) -> JudgmentStatus | None:
+    async def _settle(self, assignment: Assignment) -> Judgment | None:
         trial, began = assignment.trial, time.time()
         evidence = await self._gather(assignment)
         digest = f"{evidence.cause}: {evidence.detail}" if isinstance(evidence, Skipped) else evidence.digest
@@ -66,18 +68,20 @@ class Supervisor:
             at=began,
         )
         if isinstance(evidence, Skipped):
-            await assignment.journal.note(record(outcome=evidence))
-            return "skipped"
+            await assignment.journal.note(skip := record(outcome=evidence))
+            return skip
         verdict = await self._court.hear(evidence, Caller(self._judge.name, trial.id, attempt), assignment.journal)
+        if isinstance(verdict.outcome, Failed) and verdict.outcome.cause == "sandbox":
+            await self._sandboxes.check()  # An outage stops the work; it is no failure of this judgment.
         judgment = record(
             outcome=verdict.outcome,
             seconds=time.time() - began,
-            sandbox=self._sandbox,
+            sandbox=self._sandboxes.kind,
             criteria=verdict.criteria,
             evidence=evidence.account(verdict, self._judge.rubric.runs_code),
         )
         await assignment.journal.commit(*evidence.records, judgment)
-        return judgment.status
+        return judgment
 
     async def _gather(self, assignment: Assignment) -> Evidence | Skipped:
         trial = assignment.trial

@@ -11,6 +11,7 @@ from ..formats import harbor
 from ..formats.details import parse_details
 from ..formats.harbor import AgentConfig, Phase, TaskConfig, TrialConfig, TrialResult
 from ..formats.jsonfile import Unreadable
+from ..formats.launched import NOTE, TrialNote
 from ..formats.trial_folder import Absent, TrialFolder, printable
 from ..formats.verdicts import CriterionResult
 from ..store.records import Trial, TrialStatus
@@ -48,7 +49,10 @@ def read_trial(folder: TrialFolder, stamp: str, graded_files: list[str]) -> Tria
     usages = [result.agent_result] if result.agent_result else [phase.agent_result for phase in phases]
     rewards = _rewards(folder, result)
     criteria, problems = _details(folder, graded_files)
+    note = _launch_note(folder)
     state = _state(result, phases, rewards, criteria)
+    if note and note.denial:
+        state = _State("evaluation_failure", note.denial.cause, note.denial.detail)
     name = result.trial_name or os.path.basename(folder.path)
     last_words = (result.exception_info, phases[-1].exception_info)
     return Trial(
@@ -59,7 +63,7 @@ def read_trial(folder: TrialFolder, stamp: str, graded_files: list[str]) -> Tria
         name=name,
         task=result.task_name,
         checksum=result.task_checksum,
-        dataset=result.source or NO_DATASET,
+        dataset=(note and note.dataset) or result.source or NO_DATASET,
         agent=info.name or agent.name or agent.import_path,
         model="/".join(filter(None, (model.provider, model.name))) if model.name else None,
         setup=_setup(agent),
@@ -99,6 +103,13 @@ def broken_trial(folder: TrialFolder, stamp: str, cause: str, detail: str) -> Tr
         cause=cause,
         detail=detail,
     )
+
+
+def _launch_note(folder: TrialFolder) -> TrialNote | None:
+    try:
+        return folder.read_json(NOTE, TrialNote)
+    except Unreadable:
+        return None
 
 
 def _rewards(folder: TrialFolder, result: TrialResult) -> dict[str, float] | _NoReward:

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
+from ..actors.launch import Launch, finished_trials
 from ..actors.trial_reading import NO_DATASET
 from ..formats.errors import InputError, suggest
 from ..formats.harbor import TrialResult
@@ -17,6 +20,7 @@ from ..formats.secrets import Redactor
 from ..formats.trial_folder import TrialFolder
 from ..store.folder import Store
 from .judges import find_judge
+from .tasks import Tasks
 
 
 class Use(NamedTuple):
@@ -28,6 +32,7 @@ class Plan(NamedTuple):
     name: str
     jobs: list[Job]
     judges: dict[str, Use]
+    launch: Launch | None = None
 
     @property
     def folders(self) -> list[str]:
@@ -35,7 +40,7 @@ class Plan(NamedTuple):
 
 
 def plan_runs(
-    store: Store, sources: Sequence[Path], name: str | None, judges: Sequence[str], judges_folder: Path
+    store: Store, sources: Sequence[Path], tasks: Tasks, name: str | None, judges: Sequence[str], judges_folder: Path
 ) -> list[Plan]:
     files = [source for source in sources if source.suffix.lower() == ".toml" and not source.is_dir()]
     if files and len(sources) > 1:
@@ -43,10 +48,15 @@ def plan_runs(
     folders = [judges_folder, *(file.parent / "judges" for file in files)]
     uses = {judge: Use(find_judge(judge, folders)) for judge in judges}
     if files:
-        return [_from_file(store, files[0], name, uses, folders)]
+        return [_from_file(store, files[0], tasks, name, uses, folders)]
+    if tasks.datasets and not sources:
+        if name is None:
+            raise InputError("--name: missing; a run of tasks has no folder to be named after, so give it a name")
+        return [_launching(store, name, tasks, None, uses)]
+    _check_nothing_to_launch(tasks)
     if not sources:
         if name is None:
-            raise InputError("nothing to run; give a job's folder, a run file, or --name with a stored run")
+            raise InputError("nothing to run; give a job's folder, a run file, --dataset, or --name with a stored run")
         with store.open(name) as run:
             return [Plan(name, [job for folder in run.jobs() for job in _still_there(folder)], uses)]
     jobs = [job for source in sources for job in find_jobs(source)]
@@ -60,7 +70,23 @@ def plan_runs(
     return list(plans.values())
 
 
+def _launching(store: Store, name: str, tasks: Tasks, file: Path | None, uses: dict[str, Use]) -> Plan:
+    from .launching import plan_launch  # It brings in the Docker SDK.
+
+    launch = plan_launch(store, name, tasks, file)
+    return Plan(name, [Job(name, str(launch.job), finished_trials(launch.job))], uses, launch)
+
+
+def _check_nothing_to_launch(tasks: Tasks) -> None:
+    if tasks != Tasks():
+        flags = "--dataset, --agent, --attempts, the verifier's flags and Harbor's"
+        raise InputError(f"{flags} are for running tasks; give --dataset without job folders, or drop them")
+
+
 def _still_there(folder: str) -> list[Job]:
+    # Of a job that HEMRA launched, the unfinished trials are still to be run, and are no results.
+    if launched := finished_trials(Path(folder)):
+        return [Job("", folder, launched)]
     try:
         return find_jobs(Path(folder))
     except InputError:
@@ -78,13 +104,26 @@ def _check_name_is_free(store: Store, job: Job, plan: Plan) -> None:
         raise InputError(f"{job.folder}: the run name {job.name!r} is taken by {other}; {fix}")
 
 
-def _from_file(store: Store, path: Path, name: str | None, uses: dict[str, Use], folders: list[Path]) -> Plan:
+def _from_file(
+    store: Store, path: Path, flags: Tasks, name: str | None, uses: dict[str, Use], folders: list[Path]
+) -> Plan:
+    """Flags win over the file."""
     file = read_run_file(path)
-    try:
-        jobs = [job for folder in file.jobs for job in find_jobs(path.parent / os.path.expanduser(folder))]
-    except InputError as error:
-        raise InputError(f"{path}: jobs: {error}") from None
-    plan = Plan(name or file.name or path.stem, jobs, dict(uses))
+    name = name or file.name or path.stem
+    if file.jobs:
+        _check_nothing_to_launch(flags)
+        try:
+            jobs = [job for folder in file.jobs for job in find_jobs(path.parent / os.path.expanduser(folder))]
+        except InputError as error:
+            raise InputError(f"{path}: jobs: {error}") from None
+        plan = Plan(name, jobs, dict(uses))
+    else:
+        if flags.datasets:
+            raise InputError(f"--dataset: the datasets are in {path}; list this one there")
+        verifier = msgspec.structs.asdict(file.verifier) | dict(flags.verifier)
+        attempts = file.attempts if flags.attempts is None else flags.attempts
+        tasks = Tasks(file.dataset, flags.agents or file.agent, attempts, verifier, flags.harbor_flags)
+        plan = _launching(store, name, tasks, path, dict(uses))
     for number, use in enumerate(file.judge, 1):
         where = f"{path}: judge #{number}"
         _check_datasets(plan, use.datasets or [], where)
@@ -93,8 +132,8 @@ def _from_file(store: Store, path: Path, name: str | None, uses: dict[str, Use],
 
 
 def _check_datasets(plan: Plan, wanted: list[str], where: str) -> None:
-    found: set[str] = set()
-    for folder in plan.folders:
+    found = set(plan.launch.datasets if plan.launch else ())
+    for folder in () if plan.launch else plan.folders:
         if found.issuperset(wanted):
             return
         try:

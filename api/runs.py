@@ -1,6 +1,9 @@
 """Judges runs, or carries on with them."""
 
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,16 +11,27 @@ import anyio
 from msgspec import Struct
 
 from ..actors.messages import Progress
+from ..actors.rehearsal import Forecast, Rehearsal
 from ..actors.scheduler import Policy
 from ..formats.errors import HemraError, InputError, first_of
-from ..gateway.keys import read_keys
+from ..formats.judge import Judge
+from ..formats.price_file import read_prices
+from ..gateway.actor import gateway
+from ..gateway.caps import Caps, check_caps
+from ..gateway.keys import known_keys, read_keys
+from ..gateway.prices import Prices
 from ..report.summary import RunSummary, summarise
 from ..sandbox.choice import Choice, open_sandboxes
+from ..sandbox.interface import Sandboxes
 from ..store.folder import Store
+from ..store.journal import Outbox
 from ..store.log import LogAppender
+from ..store.run import StoredRun
+from .driving import drive
 from .judges import JUDGES
 from .planning import Plan, plan_runs
-from .wiring import Interrupted, Wiring
+from .tasks import Tasks
+from .wiring import Parts, Writer, open_log
 
 MAX_CONCURRENCY = 1024
 
@@ -27,6 +41,13 @@ class RunOptions(NamedTuple):
     concurrency: int = 32
     tasks: Path | None = None
     retry_failed: bool = False
+    max_calls: int | None = None
+    max_cost: float | None = None
+    dry_run: bool = False
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.concurrency, self.retry_failed, self.tasks)
 
 
 class Observer(NamedTuple):
@@ -38,6 +59,7 @@ class Observer(NamedTuple):
 
 DEFAULTS = RunOptions()
 SILENT = Observer()
+NO_TASKS = Tasks()
 
 
 class RunResult(Struct):
@@ -45,8 +67,10 @@ class RunResult(Struct):
     judges: list[str]
     sandboxes: dict[str, str]
     stopped: str | None
-    """Why the provider stopped the run."""
+    """Why the provider, a cap or Harbor stopped the run."""
     interrupted: bool
+    forecasts: dict[str, Forecast] | None = None
+    """A dry run has these in place of `runs`."""
 
     @property
     def has_evaluation_failures(self) -> bool:
@@ -59,42 +83,88 @@ def run(
     store: Store,
     sources: Sequence[Path] = (),
     *,
+    tasks: Tasks = NO_TASKS,
     name: str | None = None,
     judges: Sequence[str] = (),
     judges_folder: Path = JUDGES,
     options: RunOptions = DEFAULTS,
     observer: Observer = SILENT,
 ) -> RunResult:
-    """`sources` are job folders or one run file. Bad input raises `InputError` before any call is made."""
+    """`sources` are job folders or one run file, or `tasks` takes their place. Bad input raises `InputError`
+    before any call is made."""
     if not 1 <= options.concurrency <= MAX_CONCURRENCY:
         raise InputError(f"--concurrency: {options.concurrency} is out of range; choose 1 to {MAX_CONCURRENCY}")
     if options.tasks and not options.tasks.is_dir():
         raise InputError(f"--tasks: {options.tasks} is not a folder; give the one that holds a folder per task")
-    plans = plan_runs(store, sources, name, judges, judges_folder)
+    plans = plan_runs(store, sources, tasks, name, judges, judges_folder)
+    used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
     try:
-        return anyio.run(_carry_out, store, plans, options, observer, backend="trio")
+        return anyio.run(
+            _rehearse if options.dry_run else _perform, store, plans, used, options, observer, backend="trio"
+        )
     except* HemraError as group:
         raise first_of(group) from None
 
 
-async def _carry_out(store: Store, plans: list[Plan], options: RunOptions, observer: Observer) -> RunResult:
-    judges = {name: use.judge for plan in plans for name, use in plan.judges.items()}
+async def _perform(
+    store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, observer: Observer
+) -> RunResult:
+    launch = plans[0].launch
     keys = read_keys(judges.values())
+    redactor = known_keys(keys | (launch.secrets if launch else {}))
+    caps, prices = Caps(options.max_calls, options.max_cost), Prices(read_prices())
+    check_caps(caps, (route for judge in judges.values() for route in judge.routes), prices)
     for plan in plans:
         if store.holds(plan.name):
             LogAppender(store.log_path(plan.name)).close()  # Fails now if another process holds the run.
-    policy = Policy(options.concurrency, options.retry_failed, options.tasks)
-    async with open_sandboxes(judges.values(), options.sandbox, observer.note) as sandboxes:
-        for name, judge in judges.items():
-            observer.note(f"Judge {name}: a fresh {sandboxes[name].kind} sandbox for each trial.")
-            if judge.planned_calls > judge.settings.max_calls:
-                needs = f"needs {judge.planned_calls} calls for each trial, but max_calls is {judge.settings.max_calls}"
-                observer.note(f"Judge {name} {needs}: its judgments will fail until you raise that.")
-        stopped = await Wiring(store, judges, sandboxes, keys, policy).run(plans, observer.progress)
+
+    async with AsyncExitStack() as stack:
+        sandboxes = await stack.enter_async_context(open_sandboxes(judges.values(), options.sandbox, observer.note))
+        _announce(judges, sandboxes, observer)
+        source = None
+        if launch:
+            from .launching import open_launcher
+
+            source = await stack.enter_async_context(open_launcher(launch, len(judges), redactor, observer.note))
+            keys |= launch.secrets
+        serve = partial(gateway, keys=keys, redactor=redactor, caps=caps, prices=prices)
+        parts = Parts(judges, sandboxes, redactor, serve, partial(open_log, store))
+        ending = await drive(parts, options.policy, plans, observer.progress, source)
     summaries = []
     for plan in (plan for plan in plans if store.holds(plan.name)):
         with store.open(plan.name) as stored:
             summaries.append(summarise(plan.name, stored))
-    interrupted = isinstance(stopped, Interrupted)
-    kinds: dict[str, str] = {name: box.kind for name, box in sandboxes.items()}
-    return RunResult(summaries, list(judges), kinds, None if interrupted or not stopped else str(stopped), interrupted)
+    return RunResult(summaries, list(judges), _kinds(sandboxes), *ending)
+
+
+async def _rehearse(
+    store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, observer: Observer
+) -> RunResult:
+    """Needs no key, and leaves the store as it was."""
+    if plans[0].launch:
+        observer.note("The tasks pass their checks. A dry run starts no agent, so only finished trials are counted.")
+    rehearsal = Rehearsal(judges, Prices(read_prices()))
+    with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
+        scratch = Store(Path(folder))
+        LogAppender(scratch.log_path("empty")).close()
+
+        def read_only(name: str, progress: Outbox[Progress]) -> tuple[StoredRun, Writer]:
+            return store.open(name) if store.holds(name) else scratch.open("empty"), rehearsal.log_writer
+
+        async with open_sandboxes(judges.values(), options.sandbox, observer.note) as sandboxes:
+            _announce(judges, sandboxes, observer)
+            parts = Parts(rehearsal.judges, sandboxes, known_keys({}), rehearsal.gateway, read_only)
+            ending = await drive(parts, options.policy, plans, SILENT.progress)
+    return RunResult([], list(judges), _kinds(sandboxes), *ending, rehearsal.forecasts)
+
+
+def _announce(judges: Mapping[str, Judge], sandboxes: Mapping[str, Sandboxes], observer: Observer) -> None:
+    for name, judge in judges.items():
+        observer.note(f"Judge {name}: a fresh {sandboxes[name].kind} sandbox for each trial.")
+        if judge.planned_calls > judge.settings.max_calls:
+            needs = f"needs {judge.planned_calls} calls for each trial, but max_calls is {judge.settings.max_calls}"
+            observer.note(f"Judge {name} {needs}: its judgments will fail until you raise that.")
+
+
+def _kinds(sandboxes: Mapping[str, Sandboxes]) -> dict[str, str]:
+    return {name: each.kind for name, each in sandboxes.items()}

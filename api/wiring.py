@@ -1,116 +1,146 @@
-"""Wires the actors of a run together, under one task group."""
+"""Wires the actors together, under one task group."""
 
-import signal
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
 from ..actors.log_writer import LogWriter
-from ..actors.messages import Assignment, Finished, Progress
+from ..actors.messages import Assignment, Finished, Progress, Settled
 from ..actors.scheduler import OpenRun, Policy, Scheduler, Supervised
 from ..actors.supervisor import Supervisor
 from ..actors.tally import tally
-from ..formats.errors import first_of
 from ..formats.judge import Judge
-from ..gateway.actor import gateway
-from ..gateway.keys import known_keys
-from ..gateway.line import ProviderStop
+from ..formats.secrets import Redactor
 from ..gateway.session import Session
 from ..rubric.scoring import score_range
 from ..sandbox.interface import Sandboxes
 from ..store.folder import Store
-from ..store.journal import Entry, Journal, Outbox
+from ..store.journal import Entry, Inbox, Journal, Outbox
 from ..store.log import LogAppender
 from ..store.records import JobAdded, JudgeApplied
-from .planning import Plan
+from ..store.run import StoredRun
+
+Writer = Callable[[Inbox[Entry]], Awaitable[None]]
 
 
-class Interrupted(Exception):
-    """Ctrl-C, or SIGTERM."""
+class Parts(NamedTuple):
+    """What is wired. A dry run has stand-ins for some."""
+
+    judges: Mapping[str, Judge]
+    sandboxes: Mapping[str, Sandboxes]
+    redactor: Redactor
+    gateway: Callable[[Inbox[Session]], Coroutine[None, None, None]]
+    open_log: Callable[[str, Outbox[Progress]], tuple[StoredRun, Writer]]
 
 
-class Wiring:
-    def __init__(
-        self,
-        store: Store,
-        judges: Mapping[str, Judge],
-        sandboxes: Mapping[str, Sandboxes],
-        keys: dict[str, str],
-        policy: Policy,
-    ) -> None:
-        self._store = store
-        self._judges = judges
-        self._sandboxes = sandboxes
-        self._keys = keys
-        self._policy = policy
+def open_log(store: Store, name: str, progress: Outbox[Progress]) -> tuple[StoredRun, Writer]:
+    """Raises `InputError` if another process is writing to the run."""
+    with ExitStack() as on_error:
+        log = LogAppender(store.log_path(name))
+        on_error.callback(log.close)
+        stored, index = (on_error.enter_context(store.open(name)) for _ in range(2))
+        writer = LogWriter(log, index, on_error.enter_context(progress.clone()))
+        on_error.pop_all()
+    return stored, writer.run
 
-    async def run(self, plans: list[Plan], show: Callable[[Progress], None]) -> ProviderStop | Interrupted | None:
-        """Returns why it stopped early, if it did. Either way, all that was finished is on disk."""
-        stopped: ProviderStop | Interrupted | None = None
-        progress, tallied = anyio.create_memory_object_stream[Progress](256)
-        # The log writers outlive the work, so that a stop cannot cancel a write.
-        async with anyio.create_task_group() as writers:
-            writers.start_soon(tally, tallied, show)
-            with progress, ExitStack() as open_runs:
-                progress.send_nowait(Progress(sum(len(plan.folders) * max(len(plan.judges), 1) for plan in plans)))
-                runs = [partial(self._open_run, plan, writers, progress, open_runs) for plan in plans]
-                try:
-                    await self._work(runs, progress)
-                except* (ProviderStop, Interrupted) as group:
-                    stopped = first_of(group)
-        return stopped
 
-    async def _work(self, runs: "list[partial[OpenRun]]", progress: Outbox[Progress]) -> None:
-        redactor = known_keys(self._keys)
-        room = self._policy.concurrency
-        sessions, gateway_inbox = anyio.create_memory_object_stream[Session](room)
-        finished, scheduler_inbox = anyio.create_memory_object_stream[Finished](room)
-        async with anyio.create_task_group() as watching:
-            watching.start_soon(_watch_signals)
-            with scheduler_inbox:
-                async with anyio.create_task_group() as actors:
-                    actors.start_soon(gateway, gateway_inbox, self._keys, redactor)
-                    with sessions, finished, ExitStack() as outboxes:
-                        supervised = {}
-                        for name, judge in self._judges.items():
-                            outbox, inbox = anyio.create_memory_object_stream[Assignment](room)
-                            supervised[name] = Supervised(judge, outboxes.enter_context(outbox))
-                            box, tasks = self._sandboxes[name], self._policy.tasks
-                            supervisor = Supervisor(judge, box, sessions.clone(), redactor, tasks)
-                            actors.start_soon(supervisor.run, inbox, finished.clone())
-                        await Scheduler(supervised, scheduler_inbox, progress, self._policy, redactor).run(runs)
-            watching.cancel_scope.cancel()
+class Works:
+    """The running actors, as the one who gives them work sees them."""
 
-    def _open_run(self, plan: Plan, writers: TaskGroup, progress: Outbox[Progress], open_runs: ExitStack) -> OpenRun:
-        log = LogAppender(self._store.log_path(plan.name))
+    scheduler: Scheduler
+    gateway: Outbox[Session]
+
+    def __init__(self, parts: Parts, writers: TaskGroup, progress: Outbox[Progress]) -> None:
+        self.progress = progress
+        self._parts = parts
+        self._writers = writers
+        self._open: dict[str, tuple[OpenRun, anyio.Event]] = {}
+
+    def open(self, name: str) -> OpenRun:
+        stored, writer = self._parts.open_log(name, self.progress)
         outbox, inbox = anyio.create_memory_object_stream[Entry](256)
-        open_runs.enter_context(outbox)
-        stored = open_runs.enter_context(self._store.open(plan.name))
-        writers.start_soon(LogWriter(log, self._store.open(plan.name), progress.clone()).run, inbox)
-        judges = [
-            JudgeApplied(
-                name=name,
-                fingerprint=judge.fingerprint(self._sandboxes[name].runtime),
-                description=judge.settings.description,
-                reads=judge.reads,
-                models=judge.models,
-                datasets=datasets,
-                score_range=score_range(judge.rubric),
-            )
-            for name, (judge, datasets) in plan.judges.items()
-        ]
-        applied, known_jobs = stored.judges(), stored.jobs()
-        new_jobs = [JobAdded(folder=job.folder) for job in plan.jobs if job.folder not in known_jobs]
-        outbox.send_nowait(Entry([*new_jobs, *(judge for judge in judges if applied.get(judge.name) != judge)]))
-        return OpenRun(plan.name, plan.folders, judges, stored, Journal(outbox))
+        run, written = self._open[name] = OpenRun(name, stored, Journal(outbox), stored.judges()), anyio.Event()
+
+        async def write() -> None:
+            await writer(inbox)
+            written.set()
+
+        self._writers.start_soon(write)
+        return run
+
+    async def close(self, run: OpenRun) -> None:
+        """Returns once its judgments have ended, and its log is on disk and free for another writer."""
+        await self.scheduler.drain(run)
+        await self._let_go(run.name).wait()
+
+    def let_go_of_all(self) -> None:
+        for name in list(self._open):
+            self._let_go(name)
+
+    async def add_jobs(self, run: OpenRun, folders: Iterable[str]) -> None:
+        if new := sorted(set(folders) - set(run.stored.jobs())):
+            await run.journal.note(*(JobAdded(folder=folder) for folder in new))
+
+    def application(self, judge: Judge, datasets: list[str] | None) -> JudgeApplied:
+        return JudgeApplied(
+            name=judge.name,
+            fingerprint=judge.fingerprint(self._parts.sandboxes[judge.name].runtime),
+            description=judge.settings.description,
+            reads=judge.reads,
+            models=judge.models,
+            datasets=datasets,
+            score_range=score_range(judge.rubric),
+        )
+
+    def _let_go(self, name: str) -> anyio.Event:
+        run, written = self._open.pop(name)
+        run.journal.outbox.close()
+        run.stored.close()
+        return written
 
 
-async def _watch_signals() -> None:
-    if threading.current_thread() is threading.main_thread():
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            async for _ in signals:
-                raise Interrupted
+@asynccontextmanager
+async def wired(
+    parts: Parts, policy: Policy, show: Callable[[Progress], None], settled: Outbox[Settled] | None = None
+) -> AsyncIterator[Works]:
+    """However the block ends, all that was finished is on disk. What stopped it comes out in a group."""
+    progress, tallied = anyio.create_memory_object_stream[Progress](256)
+    stop: Exception | None = None
+    # The log writers outlive the work, so that no stop can cancel a write.
+    async with anyio.create_task_group() as writers:
+        writers.start_soon(tally, tallied, show)
+        works = Works(parts, writers, progress)
+        try:
+            async with _actors(works, parts, policy, settled):
+                yield works
+        except Exception as error:
+            stop = error
+        finally:
+            works.let_go_of_all()
+            progress.close()
+    if stop:
+        raise stop
+
+
+@asynccontextmanager
+async def _actors(works: Works, parts: Parts, policy: Policy, settled: Outbox[Settled] | None) -> AsyncIterator[None]:
+    room = policy.concurrency
+    works.gateway, gateway_inbox = anyio.create_memory_object_stream[Session](room)
+    finished, scheduler_inbox = anyio.create_memory_object_stream[Finished](room)
+    async with anyio.create_task_group() as actors:
+        actors.start_soon(parts.gateway, gateway_inbox)
+        with works.gateway, finished, ExitStack() as outboxes:
+            supervised = {}
+            for name, judge in parts.judges.items():
+                outbox, inbox = anyio.create_memory_object_stream[Assignment](room)
+                supervised[name] = Supervised(judge, outboxes.enter_context(outbox))
+                supervisor = Supervisor(
+                    judge, parts.sandboxes[name], works.gateway.clone(), parts.redactor, policy.tasks
+                )
+                actors.start_soon(supervisor.run, inbox, finished.clone())
+            works.scheduler = Scheduler(supervised, works.progress, settled, policy, parts.redactor)
+            actors.start_soon(works.scheduler.collect, scheduler_inbox)
+            yield

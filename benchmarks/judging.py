@@ -9,7 +9,6 @@ It runs one trial for each core at once.
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -17,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import docker
-from workload import MODEL, PROVIDER, instant_provider, write_job, write_rewardkit_trials
+from workload import MODEL, instant_provider, write_job, write_rewardkit_trials
 
-from hemra.sandbox.choice import DEFAULT_BASE_IMAGE
-from support.engine import CACHE, docker_engine, download_wheels
+from support.engine import docker_engine
+from support.harbor import provider_beside_the_containers, rewardkit_image
 from support.peers import OFFLINE, REWARDKIT, peer_environment
 from support.project import Project
 
@@ -70,14 +69,10 @@ def rewardkit_process_rate(folder, trials):
 
 
 def rewardkit_container_rate(folder, trials):
-    """Its containers need a network, and reach a provider that runs in a container beside them."""
-    client = docker.from_env()
-    image = rewardkit_image(client, folder)
-    provider = client.containers.run(image, ["python3", "/instant_provider.py", "0.0.0.0", "8000"], detach=True)
-    try:
-        provider.reload()
-        address = provider.attrs["NetworkSettings"]["Networks"]["bridge"]["IPAddress"]
-        env = OFFLINE | {"OPENAI_BASE_URL": f"http://{address}:8000/v1", "OPENAI_API_KEY": "placeholder"}
+    """On the same base as HEMRA's sandbox. Its containers need a network, and hold the key."""
+    client, image = docker.from_env(), rewardkit_image()
+    with provider_beside_the_containers() as (address, port):
+        env = OFFLINE | {"OPENAI_BASE_URL": f"http://{address}:{port}/v1", "OPENAI_API_KEY": "placeholder"}
 
         def grade(workspace):
             command = ["rewardkit", "/tests", "--output", "/app/reward.json"]
@@ -85,24 +80,6 @@ def rewardkit_container_rate(folder, trials):
             client.containers.run(image, command, environment=env, volumes=volumes, working_dir="/app", remove=True)
 
         return peer_rate(write_rewardkit_trials(folder, trials + 1), grade)
-    finally:
-        provider.remove(force=True)
-
-
-def rewardkit_image(client, folder):
-    """On the same base as HEMRA's sandbox."""
-    wheels = CACHE / "rewardkit-wheels"
-    if not wheels.exists():
-        download_wheels(folder / "wheels", REWARDKIT)
-        shutil.move(folder / "wheels", wheels)
-    context = shutil.copytree(wheels, folder / "image/wheels").parent
-    shutil.copy(PROVIDER, context)
-    (context / "Dockerfile").write_text(
-        f"FROM {os.environ.get('HEMRA_BASE_IMAGE', DEFAULT_BASE_IMAGE)}\nCOPY wheels /peer\n"
-        f"RUN python3 -m pip install --ignore-installed --no-index --find-links /peer {REWARDKIT}\n"
-        f"COPY {PROVIDER.name} /\n"
-    )
-    return client.images.build(path=str(context), tag="hemra-benchmark-rewardkit", rm=True)[0].id
 
 
 def measure(sandbox, trials, peer_trials):

@@ -25,7 +25,8 @@ class _Meter:
 
     def line(self) -> str:
         now = self.progress
-        parts = [f"{now.done:,}/{now.total:,} done", f"{now.scored:,} judged", f"{now.failed:,} failed"]
+        parts = [f"{now.ran:,}/{now.to_run:,} trials run"] if now.to_run else []
+        parts += [f"{now.done:,}/{now.total:,} done", f"{now.scored:,} judged", f"{now.failed:,} failed"]
         parts += [f"{now.skipped:,} skipped"] if now.skipped else []
         parts += [f"{now.standing:,} needed nothing"] if now.standing else []
         parts += [count(now.calls, "call"), money(now.cost, now.unpriced)]
@@ -34,7 +35,7 @@ class _Meter:
         return ", ".join(parts)
 
     def _time_left(self) -> str:
-        made = self.progress.scored + self.progress.failed
+        made = self.progress.scored + self.progress.failed or self.progress.ran
         if not made or self._began is None:
             return "unknown"
         seconds = (time.monotonic() - self._began) / made * (self.progress.total - self.progress.done)

@@ -1,30 +1,48 @@
 """`hemra run`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter
+import msgspec
+from cyclopts import Group, Parameter
 
 from ..api import runs
+from ..api.tasks import Tasks, agents_from, dataset_from
+from ..formats.launched import Network
 from ..store.folder import Store
-from .options import DEFAULT_STORE, DONE, FAILURES, INTERRUPTED, JsonOption, SandboxOption, StoreOption
+from .exit_codes import DONE, FAILURES, INTERRUPTED
+from .forecasts import print_forecasts
+from .options import DEFAULT_STORE, JsonOption, SandboxOption, StoreOption
 from .output import note, print_json, say
 from .progress import watch
 from .summaries import next_command, print_summaries
 
+_TASKS = Parameter(group=Group("Running tasks with Harbor (its own flags go after --)", sort_key=9))
+
 
 def run(
-    *sources: Annotated[Path, Parameter(name="JOB_DIR | RUN.toml")],
+    *sources: Annotated[Path, Parameter(name="SOURCES")],
     name: str | None = None,
     judge: tuple[str, ...] = (),
     sandbox: SandboxOption = "auto",
     concurrency: int = runs.DEFAULTS.concurrency,
     tasks: Path | None = None,
     retry_failed: bool = False,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    dry_run: bool = False,
     json: JsonOption = False,
     store: StoreOption = DEFAULT_STORE,
+    dataset: Annotated[tuple[str, ...], _TASKS] = (),
+    agent: Annotated[tuple[str, ...], _TASKS] = (),
+    model: Annotated[tuple[str, ...], _TASKS] = (),
+    attempts: Annotated[int | None, _TASKS] = None,
+    verifier_network: Annotated[Network | None, _TASKS] = None,
+    verifier_env: Annotated[tuple[str, ...], _TASKS] = (),
+    no_verifier_check: Annotated[bool, _TASKS] = False,
 ) -> int:
-    """Read Harbor trials and judge them. Repeating the command carries on where it stopped.
+    """Judge Harbor trials, or run tasks and judge them. Repeating the command carries on where it stopped.
 
     Parameters
     ----------
@@ -40,16 +58,61 @@ def run(
         The folder of the tasks, for their instruction.md. By default the task is read from the trajectory.
     retry_failed
         Also try again the judgments whose cause of failure is likely to last.
+    max_calls
+        Stop, resumably, before this command makes more calls than this.
+    max_cost
+        Stop, resumably, before this command could spend more US dollars than this.
+    dry_run
+        Say how many calls and tokens are still needed, and their cost, without making any.
+    dataset
+        A folder of tasks, or a name in Harbor's registry. Repeatable.
+    agent
+        One of Harbor's agents. Repeatable.
+    model
+        The agent's model: one for all agents, or one for each.
+    attempts
+        Trials for each task and agent.
+    verifier_network
+        none (the default); gateway, where only model calls pass; or bridge, the whole network.
+    verifier_env
+        A variable for the verifier, by name. Under gateway, a provider's key becomes a placeholder. Repeatable.
+    no_verifier_check
+        Run the tasks even if their verifiers seem to need more than they are given.
     """
-    options = runs.RunOptions(sandbox, concurrency, tasks, retry_failed)
+    harbor_flags = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    verifier = {"network": verifier_network, "env": verifier_env or None, "check": False if no_verifier_check else None}
+    to_run = Tasks(
+        tuple(map(dataset_from, dataset)),
+        tuple(agents_from(agent, model)),
+        attempts,
+        {key: value for key, value in verifier.items() if value is not None},
+        tuple(harbor_flags),
+    )
     with watch() as observer:
-        result = runs.run(Store(store), sources, name=name, judges=judge, options=options, observer=observer)
+        result = runs.run(
+            Store(store),
+            sources[: len(sources) - len(harbor_flags)],
+            tasks=to_run,
+            name=name,
+            judges=judge,
+            options=runs.RunOptions(sandbox, concurrency, tasks, retry_failed, max_calls, max_cost, dry_run),
+            observer=observer,
+        )
+    report = None
+    if any(run.cells for run in result.runs) and not result.interrupted:
+        from ..api.reporting import write_report  # Templates are slow to import, and needed only now.
+
+        report = str(write_report(Store(store), [run.run for run in result.runs]))
     if json:
-        print_json(result)
+        print_json(msgspec.structs.asdict(result) | {"report": report})
+    elif result.forecasts is not None and not result.interrupted:
+        print_forecasts(result.forecasts)
     elif any(run.cells for run in result.runs):
         print_summaries(result.runs)
+        if report:
+            say(f"\nReport: {report}")
         if not result.stopped and not result.interrupted:
-            say(f"\nNext: {next_command(store, result.runs, result.judges)}")
+            say(f"Next: {next_command(store, result.runs, result.judges)}")
     return exit_code(result)
 
 

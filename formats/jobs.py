@@ -11,7 +11,7 @@ from .jsonfile import Unreadable
 from .secrets import Redactor
 from .trial_folder import TrialFolder
 
-_MAX_DEPTH = 3
+MAX_DEPTH = 3
 _TRIAL_PARTS = ("result.json", "config.json", "agent", "verifier", "trial.log")
 
 
@@ -35,7 +35,7 @@ def find_jobs(path: Path) -> list[Job]:
         raise InputError(f"{path}: {problem}; give a Harbor job's folder, such as jobs/strong")
     folder = os.path.abspath(path)
     try:
-        if _is_trial(folder):
+        if is_trial(folder):
             parent = os.path.dirname(folder)
             return [Job(os.path.basename(parent), os.path.realpath(parent), [os.path.realpath(folder)])]
         jobs = _jobs_under(folder, os.path.basename(folder), 0)
@@ -48,21 +48,25 @@ def find_jobs(path: Path) -> list[Job]:
 
 def _jobs_under(folder: str, name: str, depth: int) -> list[Job]:
     folder = os.path.realpath(folder)
-    with os.scandir(folder) as listing:
-        children = sorted(entry.path for entry in listing if entry.is_dir() and not entry.name.startswith("."))
-    if any(map(_is_trial, children)):
+    children = subfolders(folder)
+    if any(map(is_trial, children)):
         return [Job(name, folder, list(filter(_may_be_trial, children)))]
-    if depth == _MAX_DEPTH:
+    if depth == MAX_DEPTH:
         return []
     prefix = f"{name}/" if depth else ""
     return [job for child in children for job in _jobs_under(child, prefix + os.path.basename(child), depth + 1)]
+
+
+def subfolders(folder: str) -> list[str]:
+    with os.scandir(folder) as listing:
+        return sorted(entry.path for entry in listing if entry.is_dir() and not entry.name.startswith("."))
 
 
 def _may_be_trial(folder: str) -> bool:
     return any(os.path.lexists(f"{folder}/{part}") for part in _TRIAL_PARTS) or not os.access(folder, os.X_OK)
 
 
-def _is_trial(folder: str) -> bool:
+def is_trial(folder: str) -> bool:
     for name in ("result.json", "config.json"):
         try:
             marks = TrialFolder(folder, Redactor()).read_json(name, _Marks)

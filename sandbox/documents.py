@@ -1,5 +1,6 @@
 """The evidence that is one document each: the trajectory, the output and the instruction."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import msgspec
 from ..formats.atif import Trajectory
 from ..formats.dialogue import final_answer, opening_request
 from ..formats.harbor import step_folders
-from ..formats.jsonfile import decode_json
+from ..formats.jsonfile import Unreadable, decode_json
+from ..formats.launched import RECORDED
 from ..formats.places import Read
 from ..formats.trial_folder import NotRecorded, TrialFolder
 from ..store.records import Trial
@@ -46,8 +48,11 @@ class Documents:
         self._tasks = tasks
 
     def get(self, read: Read) -> Document:
-        if read == "instruction" and self._tasks:
-            return self._given_instruction(self._tasks)
+        if read == "instruction":
+            if recorded := self._recorded_instruction():
+                return recorded
+            if self._tasks:
+                return self._given_instruction(self._tasks)
         if read in self._kept:
             return self._kept[read]
         if read == "output":
@@ -80,6 +85,13 @@ class Documents:
         if self._trial.interrupted or not answer.finished:
             return Document(f"{_UNFINISHED}\n\n{answer.text}".encode(), "the agent never finished", {})
         return Document(answer.text.encode(), None if answer.text else "the agent said nothing", {})
+
+    def _recorded_instruction(self) -> Document | None:
+        texts = []
+        for step in step_folders(self._trial.steps):
+            with suppress(Unreadable):  # A step that broke before its agent started has none.
+                texts.append(self._folder.read(f"{RECORDED}{step}instruction.md").decode(errors="replace").strip())
+        return Document(_join(texts), None, {}) if texts else None
 
     def _derived_instruction(self) -> Document:
         requests = [opening_request(story.trajectory) for story in self._stories]

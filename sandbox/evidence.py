@@ -10,6 +10,7 @@ import msgspec
 from ..formats.frames import Brief, File, Verdict
 from ..formats.harbor import step_folders
 from ..formats.judge import Judge
+from ..formats.launched import RECORDED
 from ..formats.places import PLACES, Read, can_hold_evidence
 from ..formats.trial_folder import TrialFolder
 from ..formats.verdicts import EvidenceItem
@@ -33,6 +34,8 @@ def survey(trial: Trial, folder: TrialFolder, reads: list[Read], tasks: Path | N
         found += [(name, status) for listing in listings for name, status in listing if name.endswith(".json")]
     if "artifacts" in reads or "workspace" in reads:
         found += folder.walk(f"{steps[-1]}artifacts")
+    if "instruction" in reads or "workspace" in reads:
+        found += folder.walk(RECORDED.rstrip("/"))
     if tasks and "instruction" in reads:
         found += [("", tasks.stat()), *((str(file), file.stat()) for file in instruction_files(trial, tasks))]
     size = sum(status.st_size for _, status in found)
@@ -126,10 +129,10 @@ def collect(
     documents = Documents(trial, folder, kept, tasks)
     for read in (read for read in reads if read in DOCUMENTS):
         evidence.add_document(trial.id, read, documents.get(read))
-    if "workspace" in reads or "artifacts" in reads:
-        collected = Collected(folder, step_folders(trial.steps)[-1])
-        if "workspace" in reads:
-            evidence.add_artifacts(collected.workspace(), as_workspace=True)
-        if "artifacts" in reads:
-            evidence.add_artifacts(collected.artifacts(judge.named_paths), as_workspace=False)
+    last_step = step_folders(trial.steps)[-1]
+    if "workspace" in reads:
+        source = RECORDED if folder.is_folder(f"{RECORDED}artifacts") else last_step
+        evidence.add_artifacts(Collected(folder, source).workspace(), as_workspace=True)
+    if "artifacts" in reads:
+        evidence.add_artifacts(Collected(folder, last_step).artifacts(judge.named_paths), as_workspace=False)
     return evidence

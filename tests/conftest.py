@@ -20,7 +20,10 @@ def provider():
 
 @pytest.fixture
 def project(tmp_path, provider):
-    return Project(tmp_path, provider)
+    project = Project(tmp_path, provider)
+    yield project
+    for process in project.started:
+        process.kill()
 
 
 @pytest.fixture

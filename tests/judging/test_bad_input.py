@@ -30,7 +30,7 @@ BROKEN = [
     ("rubric.toml", f"{JUDGE}{ASK}{ASK}", ["criterion #2.name", "used twice"]),
     ("rubric.toml", f"{JUDGE}{ASK}weight = -1", ["weight", "negate"]),
     ("rubric.toml", JUDGE, ["criterion", "missing"]),
-    ("rubric.toml", f'[judge]\njudge = "gpt-5.5"\n{ASK}', ["judge.judge", "openai/MODEL"]),
+    ("rubric.toml", f'[judge]\njudge = "llama-4"\n{ASK}', ["judge.judge", "openai/MODEL"]),
     ("rubric.toml", f'[judge]\njudge = "anthropic/claude-opus-5-5"\n{ASK}', ["judge.judge", 'provider = "anthropic"']),
     ("rubric.toml", f'{JUDGE}files = ["/app/main.py"]\n{ASK}', ["/app/main.py", "'workspace'", "[paths]"]),
     ("rubric.toml", f'{JUDGE}files = ["/tests/key.md"]\n{ASK}', ["/tests/key.md", "add the file"]),

@@ -107,13 +107,11 @@ def test_the_key_stays_in_the_gateway(project):
 
 
 FORGED_CALLS = """
-import gc, json
+import http.client, json, os
 from rewardkit import criterion
 
 @criterion
 def ask(workspace):
-    from hemra.formats.frames import ModelCall
-    host = next(thing for thing in gc.get_objects() if type(thing).__name__ == "Host")
     image = {"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/picture"}}
     plain = {"model": "gpt-5.5", "messages": [{"role": "user", "content": "Hello."}]}
     calls = [
@@ -126,9 +124,10 @@ def ask(workspace):
         ("/v1/chat/completions", plain),
     ]
     statuses = []
-    for number, (path, body) in enumerate(calls):
-        host.send(ModelCall(number, "openai", path, json.dumps(body).encode(), 10))
-        statuses.append(host.receive().status)
+    for path, body in calls:
+        gateway = http.client.HTTPConnection(os.environ["OPENAI_BASE_URL"].split("/")[2])
+        gateway.request("POST", path, json.dumps(body), {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+        statuses.append(gateway.getresponse().status)
     return {"score": 1, "reasoning": json.dumps([status == 200 for status in statuses])}
 """
 

@@ -28,6 +28,7 @@ class Project:
     def __init__(self, folder, provider):
         self.folder = folder
         self.provider = provider
+        self.started = []
         self.job = folder / "jobs" / "strong"
         # Every base URL is set, so that no default is ever contacted.
         inherited = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "HEMRA_BASE_IMAGE")
@@ -55,14 +56,14 @@ class Project:
 
     def start(self, *args, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([HEMRA, *map(str, args)], cwd=self.folder, env=self.env, **pipes | options)
+        self.started.append(
+            subprocess.Popen([HEMRA, *map(str, args)], cwd=self.folder, env=self.env, **pipes | options)
+        )
+        return self.started[-1]
 
     def hemra(self, *args, code=0):
         process = self.start(*args)
-        try:
-            out, err = process.communicate(timeout=240)
-        finally:
-            process.kill()
+        out, err = process.communicate(timeout=240)
         assert "Traceback" not in err, err
         assert process.returncode == code, f"exit {process.returncode}\n{out}\n{err}"
         return subprocess.CompletedProcess(args, code, out, err)

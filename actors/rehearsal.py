@@ -1,0 +1,86 @@
+"""A dry run's stand-ins for the gateway and the log writer: every prompt is built, and none is sent or kept."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+from ..formats.frames import ModelCall, ModelReply
+from ..formats.judge import Judge
+from ..formats.rubric import Group
+from ..formats.verdicts import Failed
+from ..gateway.prices import Prices
+from ..gateway.session import Session
+from ..store.journal import Entry, Inbox, post
+from ..store.records import Judgment
+
+# What a reply is taken to hold: some reasoning, and a short justification for each criterion.
+OUTPUT_TOKENS_PER_CALL = 400
+OUTPUT_TOKENS_PER_CRITERION = 100
+
+_NOT_SENT = Failed("policy", "a dry run sends nothing")
+
+
+class Forecast(Struct):
+    """What one judge still has to do."""
+
+    judgments: int = 0
+    skipped: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    uncounted: bool = False
+    """It has code or agents too, whose calls cannot be known beforehand."""
+
+
+class _Request(Struct):
+    model: str
+
+
+class Rehearsal:
+    def __init__(self, judges: Mapping[str, Judge], prices: Prices) -> None:
+        self.judges = {name: _prompts_only(judge) for name, judge in judges.items()}
+        self.forecasts = {name: Forecast(uncounted=judge.rubric.runs_code) for name, judge in judges.items()}
+        self._prices = prices
+
+    async def gateway(self, inbox: Inbox[Session]) -> None:
+        with inbox:
+            async with anyio.create_task_group() as sessions:
+                async for session in inbox:
+                    sessions.start_soon(self._count, session)
+
+    async def log_writer(self, inbox: Inbox[Entry]) -> None:
+        with inbox:
+            async for entry in inbox:
+                for record in entry.records:
+                    if isinstance(record, Judgment):
+                        forecast = self.forecasts[record.judge]
+                        forecast.skipped += record.status == "skipped"
+                        forecast.judgments += record.status != "skipped"
+                for event in filter(None, (entry.written, entry.synced)):
+                    event.set()
+
+    async def _count(self, session: Session) -> None:
+        forecast = self.forecasts[session.caller.name]
+        batches = [batch for judge in self.judges[session.caller.name].rubric.model_judges for batch in judge.batches]
+        criteria = sum(map(len, batches)) / max(len(batches), 1)
+        output = round(OUTPUT_TOKENS_PER_CALL + OUTPUT_TOKENS_PER_CRITERION * criteria)
+        with session.calls, session.answers:
+            async for call in session.calls:
+                if isinstance(call, ModelCall):
+                    model = msgspec.json.decode(call.body, type=_Request).model
+                    given, produced, cost = self._prices.estimate(call.provider, model, len(call.body), output)
+                    forecast.calls += 1
+                    forecast.input_tokens += given
+                    forecast.output_tokens += produced
+                    forecast.cost = None if cost is None or forecast.cost is None else forecast.cost + cost
+                    await post(session.answers, ModelReply(call.id, 400, b"", _NOT_SENT))
+
+
+def _prompts_only(judge: Judge) -> Judge:
+    return replace(
+        judge, rubric=Group("", [one for one in judge.rubric.model_judges if one.settings.kind != "agent"], [])
+    )

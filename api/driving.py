@@ -1,0 +1,83 @@
+"""Takes planned runs through the actors, until they are done or something stops them."""
+
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import anyio
+
+from ..actors.messages import Progress
+from ..actors.scheduler import OpenRun, Order, Policy
+from ..formats.errors import first_of
+from ..gateway.line import ProviderStop
+from ..gateway.session import Session
+from ..sandbox.interface import SandboxError
+from ..store.journal import Journal, Outbox, post
+from .planning import Plan
+from .wiring import Parts, Works, wired
+
+Source = Callable[[Outbox[str], Outbox[Session], Journal, Outbox[Progress]], Awaitable[str | None]]
+"""Sends the folders of trials as they end, and returns why it stopped early, if it did."""
+
+
+class Ending(NamedTuple):
+    stopped: str | None = None
+    interrupted: bool = False
+
+
+class _Interrupted(Exception):
+    """Ctrl-C, or SIGTERM."""
+
+
+async def drive(
+    parts: Parts, policy: Policy, plans: list[Plan], show: Callable[[Progress], None], source: Source | None = None
+) -> Ending:
+    ending = Ending()
+    try:
+        async with wired(parts, policy, show) as works, anyio.create_task_group() as watching:
+            watching.start_soon(_watch_signals)
+            await post(works.progress, Progress(sum(len(plan.folders) * max(len(plan.judges), 1) for plan in plans)))
+            # Runs are opened in turn and overlap only at their ends, so any number of them fits in memory.
+            async with anyio.create_task_group() as closing:
+                for plan in plans:
+                    run = works.open(plan.name)
+                    ending = Ending(await _go_through(works, run, plan, source))
+                    closing.start_soon(works.close, run)
+            watching.cancel_scope.cancel()
+    except* (ProviderStop, SandboxError) as group:
+        ending = Ending(str(first_of(group)))
+    except* _Interrupted:
+        ending = Ending(interrupted=True)
+    return ending
+
+
+async def _go_through(works: Works, run: OpenRun, plan: Plan, source: Source | None) -> str | None:
+    order = Order([works.application(*use) for use in plan.judges.values()])
+    await works.add_jobs(run, (job.folder for job in plan.jobs))
+    for judge in order.judges:
+        await works.scheduler.apply(run, judge)
+    folders, seen = plan.folders, dict[str, str]()
+    await works.scheduler.admit(run, order, folders, seen)
+    await works.scheduler.admit_stored(run, order, folders, seen)
+    if source is None:
+        return None
+    ended, arrivals = anyio.create_memory_object_stream[str](1024)
+
+    async def admit_arrivals() -> None:
+        with arrivals:
+            async for folder in arrivals:
+                await works.scheduler.admit(run, order, [folder], seen)
+
+    async with anyio.create_task_group() as admitting:
+        admitting.start_soon(admit_arrivals)
+        with ended:
+            stopped = await source(ended, works.gateway, run.journal, works.progress)
+    return stopped
+
+
+async def _watch_signals() -> None:
+    if threading.current_thread() is threading.main_thread():
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async for _ in signals:
+                raise _Interrupted

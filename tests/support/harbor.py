@@ -1,0 +1,108 @@
+"""Real Harbor on the test engine: its programs, an image with rewardkit, and a provider that tasks can reach."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from ipaddress import ip_network
+from pathlib import Path
+
+import docker
+
+from hemra.sandbox.choice import DEFAULT_BASE_IMAGE
+
+from .engine import CACHE, download_wheels
+from .peers import HARBOR, OFFLINE, REWARDKIT, peer_environment
+from .trials import write
+
+INSTANT_PROVIDER = Path(__file__).parents[2] / "benchmarks" / "instant_provider.py"
+
+
+def base_image():
+    return os.environ.get("HEMRA_BASE_IMAGE", DEFAULT_BASE_IMAGE)
+
+
+@contextmanager
+def _alone(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def harbor_variables():
+    """What a process needs for `harbor` to be on its PATH and to find Compose."""
+    programs = CACHE / "harbor-programs"
+    with _alone("harbor"):
+        programs.mkdir(exist_ok=True)
+        if not (programs / "harbor").exists():
+            (programs / "harbor").symlink_to(peer_environment(HARBOR) / "harbor")
+        return OFFLINE | _compose() | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+
+
+def _compose():
+    """The user's, or else conda-forge's: Debian 12 has only the first version, and the fifth needs buildx."""
+    if subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0:
+        return {}
+    config = CACHE / "docker-config"
+    plugin = config / "cli-plugins" / "docker-compose"
+    if not plugin.exists():
+        assert shutil.which("micromamba"), "install Docker Compose 2, or micromamba for the tests to fetch it"
+        create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "docker-compose=2.40"]
+        subprocess.run([*create, "--prefix", CACHE / "compose"], check=True)
+        plugin.parent.mkdir(parents=True, exist_ok=True)
+        plugin.symlink_to(CACHE / "compose/bin/docker-compose")
+    return {"DOCKER_CONFIG": str(config), "DOCKER_BUILDKIT": "0", "COMPOSE_BAKE": "false"}
+
+
+def rewardkit_image():
+    """The sandboxes' base, with stock rewardkit."""
+    client, tag = docker.from_env(), "hemra-test-rewardkit"
+    wheels = CACHE / "rewardkit-wheels"
+    with _alone("rewardkit-image"), tempfile.TemporaryDirectory(dir=CACHE) as work:
+        if client.images.list(tag):
+            return tag
+        if not wheels.exists():
+            download_wheels(f"{work}/download", REWARDKIT)
+            shutil.move(f"{work}/download", wheels)
+        shutil.copytree(wheels, f"{work}/wheels", copy_function=os.link)
+        install = f"python3 -m pip install --ignore-installed --no-index --find-links /peer {REWARDKIT}"
+        steps = [f"FROM {base_image()}", "COPY wheels /peer", f"RUN {install}"]
+        write(Path(work, "Dockerfile"), "\n".join(steps))
+        client.images.build(path=work, tag=tag, rm=True)
+    return tag
+
+
+@contextmanager
+def provider_beside_the_containers():
+    """Yields a provider's address and port on the engine's own bridge: the outside, as a task sees it.
+    That address means something only to the engine's containers."""
+    client = docker.from_env()
+    address = str(ip_network(client.networks.get("bridge").attrs["IPAM"]["Config"][0]["Subnet"])[1])
+    command = ["python3", "-c", INSTANT_PROVIDER.read_text(), address]
+    server = client.containers.run(base_image(), command, network_mode="host", detach=True)
+    try:
+        yield address, int(next(server.logs(stream=True, follow=True)))
+    finally:
+        server.remove(force=True)
+
+
+def write_task(folder, test="echo 1 >/logs/verifier/reward.txt", solve="true", *, settings="", steps=(), image=None):
+    """`test` and `solve` are shell. With `steps`, every step has the same ones."""
+    write(folder / "task.toml", settings + "".join(f'\n[[steps]]\nname = "{step}"\n' for step in steps))
+    write(folder / "environment/Dockerfile", f"FROM {image or base_image()}\nWORKDIR /work\n")
+    for place in [folder / "steps" / step for step in steps] or [folder]:
+        write(place / "instruction.md", f"The task {place.name}.\n")
+        write(place / "tests/test.sh", f"#!/bin/bash\n{test}\n")
+        write(place / "solution/solve.sh", f"#!/bin/bash\n{solve}\n")
+    return folder
+
+
+def copy_example(folder):
+    """The repository's example, on an image that already has what its Dockerfile installs."""
+    shutil.copytree(Path(__file__).parents[2] / "examples", folder)
+    for file in folder.rglob("Dockerfile"):
+        file.write_text(file.read_text().replace("FROM python:3.13-slim", f"FROM {rewardkit_image()}"))
+    return folder
