@@ -14,6 +14,10 @@ from .messages import Progress
 # Each sync costs the same however much it covers, so a short wait buys larger groups.
 _GROUP_SECONDS = 0.02
 _INDEX_SECONDS = 0.5
+# While nobody waits for a sync.
+_IDLE_GROUP_SECONDS = 0.2
+# A log that grows by this much in one group would soon push all else out of the system's cache.
+_FLOOD_BYTES = 8 << 20
 
 
 class LogWriter:
@@ -27,6 +31,8 @@ class LogWriter:
         self._unsynced: list[anyio.Event] = []
         self._ended: list[CallEnded] = []
         self._dirty = anyio.Event()
+        self._due = anyio.Event()
+        self._unsynced_bytes = 0
         self._closed = False
         log.drop_tail(index.catch_up())
 
@@ -40,15 +46,18 @@ class LogWriter:
                     self._write([first, *(inbox.receive_nowait() for _ in range(waiting))])
                 self._closed = True
                 self._dirty.set()
+                self._due.set()
 
     def _write(self, entries: list[Entry]) -> None:
-        self._log.append(self._new_records(entries))
+        self._unsynced_bytes += self._log.append(self._new_records(entries))
         for entry in entries:
             if entry.written:
                 entry.written.set()
             if entry.synced:
                 self._unsynced.append(entry.synced)
         self._dirty.set()
+        if self._unsynced or self._unsynced_bytes > _FLOOD_BYTES:
+            self._due.set()
 
     def _new_records(self, entries: list[Entry]) -> Iterator[Record]:
         for record in (record for entry in entries for record in entry.records):
@@ -66,18 +75,23 @@ class LogWriter:
         indexed_at = anyio.current_time()
         while not last:
             await self._dirty.wait()
+            with anyio.move_on_after(_IDLE_GROUP_SECONDS):
+                await self._due.wait()
             if not self._closed:
                 await anyio.sleep(_GROUP_SECONDS)
-            last, self._dirty = self._closed, anyio.Event()
+            last, self._dirty, self._due = self._closed, anyio.Event(), anyio.Event()
+            flooded, self._unsynced_bytes = self._unsynced_bytes > _FLOOD_BYTES, 0
             waiting, self._unsynced = self._unsynced, []
             size, blobs = self._index.log.size(), set(self._unindexed_blobs)
             await anyio.to_thread.run_sync(self._log.sync)
             for synced in waiting:
                 synced.set()
-            if last or anyio.current_time() > indexed_at + _INDEX_SECONDS:
+            if last or flooded or anyio.current_time() > indexed_at + _INDEX_SECONDS:
                 self._index.catch_up(size)
                 self._unindexed_blobs -= blobs
                 indexed_at = anyio.current_time()
+            if flooded:
+                await anyio.to_thread.run_sync(self._log.forget_cached, size)
             costs, self._ended = [call.cost for call in self._ended], []
             spent = Progress(calls=len(costs), cost=sum(filter(None, costs)), unpriced=costs.count(None))
             if self._progress:

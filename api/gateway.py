@@ -1,5 +1,6 @@
 """Serves the gateway alone, until a signal stops it."""
 
+import gc
 import resource
 import signal
 import socket
@@ -45,6 +46,7 @@ def serve(store: Store, config: GatewayConfig, announce: Callable[[Serving], Non
     keys = {name: read_key(name, source) for rules in all_rules if (name := rules.route.key_name)}
     redactor, prices = known_keys(keys), Prices(read_prices())
     prices.tariff("openai", "")  # Loads the price list, which the first call would otherwise wait for.
+    gc.freeze()  # Or every full collection would walk through it.
     tls, limits = _tls(config), _within_open_files(config.limits)
     with ExitStack() as held:
         lines = [(rules, Line(rules.route, keys.get(rules.route.key_name or ""), redactor)) for rules in all_rules]

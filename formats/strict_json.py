@@ -15,7 +15,6 @@ def _not_json(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-_CONTAINERS = (dict, list)
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_json)
 
 
@@ -25,14 +24,3 @@ def decode_strict(text: str) -> Any:
         return _DECODER.decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
-
-
-def nests_deeper(value: Any, limit: int) -> bool:
-    """Whether decoded JSON holds more than `limit` levels of objects and lists."""
-    level = [value] if type(value) in _CONTAINERS else []
-    for _ in range(limit):
-        if not level:
-            break
-        members = (node.values() if type(node) is dict else node for node in level)
-        level = [child for children in members for child in children if type(child) in _CONTAINERS]
-    return bool(level)

@@ -87,7 +87,7 @@ class HttpConnection:
             if not isinstance(head := await self._next_event(), h11.Request):
                 return False
             self.has_request, self._head_only = True, head.method == b"HEAD"
-            pairs = list(head.headers)
+            pairs = [(name.lower(), value) for name, value in head.headers.raw_items()]
             headers = dict(pairs)
             ask.path = head.target.decode("latin-1").removesuffix("?beta=true")
             if head.method in (b"GET", b"HEAD") and (page := self._service.page(ask.path)):
@@ -127,13 +127,14 @@ class HttpConnection:
         if self._http.they_are_waiting_for_100_continue:
             await self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
         self._read_by = trio.current_time() + self._limits.idle_seconds
-        body = bytearray()
+        pieces = []
         while isinstance(event := await self._next_event(), h11.Data):
             self._hold(len(event.data), limit)
-            body += event.data
+            pieces.append(event.data)
+        body = b"".join(pieces)
         if (encoding := headers.get(b"content-encoding", b"identity")) == b"identity":
-            return bytes(body)
-        plain = _decompress(encoding, bytes(body), limit)
+            return body
+        plain = _decompress(encoding, body, limit)
         self._hold(len(plain) - len(body), limit)
         return plain
 

@@ -10,17 +10,16 @@ from ..formats.secrets import Redactor
 from ..formats.usage import read_usage
 from ..store.journal import Journal
 from ..store.records import CallEnded, Record, blob
-from .call import Attempt, Call, Listener, own_error, started
+from .call import Attempt, Call, own_error, started
 from .dialling import Dialler, Unreachable, Untrusted
-from .events import EventReader
+from .relay import Relay
 from .throttle import Throttle
-from .upstream import MAX_REPLY_BYTES, Broken, Connection, Headers, Pool, Response
+from .upstream import Broken, Pool, Response
 
 # The others can name the account or set cookies.
 _REPLY_HEADERS = frozenset(
     b"content-type retry-after retry-after-ms x-should-retry x-request-id request-id x-typesafe-request-id".split()
 )
-_PIECE_BYTES = 32 << 10
 
 
 class ProviderStop(HemraError):
@@ -87,52 +86,12 @@ class Line:
             if all_headers.get(b"content-encoding", b"identity") != b"identity":
                 raise Broken("the reply is compressed, which the gateway did not ask for")
             if ask.listener and status == 200 and headers.get(b"content-type", b"").startswith(b"text/event-stream"):
-                await self._relay(connection, headers, call, ask.listener, attempt, journal, clock)
+                ask.body = call.admitted.body = b""  # It cannot be tried again now, and may be open for long.
+                await Relay(call, attempt, ask.listener, journal, self._redactor).run(connection, headers, clock)
             else:
                 _read_reply(call, attempt, Response(status, headers, self._redactor.data(await connection.read_all())))
         finally:
             self._pool.give_back(connection)
-
-    async def _relay(
-        self,
-        connection: Connection,
-        headers: Headers,
-        call: Call,
-        listener: Listener,
-        attempt: Attempt,
-        journal: Journal,
-        clock: trio.CancelScope,
-    ) -> None:
-        """An open stream holds neither its request nor more than a piece of its reply."""
-        call.ask.body = call.admitted.body = b""
-        events = EventReader(call.admitted.api, call.admitted.hides_usage)
-        kept = bytearray()
-        attempt.streamed = True
-        try:
-            await listener.begin(headers)
-            while not attempt.ended_cleanly:
-                clock.deadline = trio.current_time() + call.ask.seconds
-                data = await connection.read_some()
-                attempt.ended_cleanly = not data
-                if passing := self._redactor.data(events.feed(data) if data else events.close()):
-                    kept += passing
-                    await listener.pass_on(passing)
-                if len(events.pending) > MAX_REPLY_BYTES:
-                    raise Broken(f"an event is over the limit of {MAX_REPLY_BYTES >> 20} MB")
-                if len(kept) > _PIECE_BYTES:
-                    piece, kept = blob(bytes(kept)), bytearray()
-                    attempt.earlier.append(piece.sha256)
-                    await journal.note(piece)
-                    del piece
-        finally:
-            attempt.response, attempt.usage = Response(200, headers, bytes(kept)), events.usage
-            # A caller may hang up as soon as it has read the last event.
-            if events.failed:
-                attempt.outcome, attempt.detail = "broken", "the provider sent an error in the stream"
-            elif events.finished:
-                attempt.outcome = "answered"
-            elif attempt.ended_cleanly:
-                attempt.outcome, attempt.detail = "broken", "the stream ended before its last event"
 
     def _ending(self, call_id: str, call: Call, attempt: Attempt) -> list[Record]:
         # Providers do not bill a request that they reject.

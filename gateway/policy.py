@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
+import jiter
 from msgspec import Struct
 
 from ..formats.judge import Route
 from ..formats.providers import PROVIDERS, Api
-from ..formats.strict_json import decode_strict, nests_deeper
 from .allowed import OUTPUT_CAPS, SEARCHING_MODELS, Risk
 from .inspection import Forbidden, Inspection, Object
 
@@ -20,6 +20,7 @@ MAX_NESTING = 100
 # Each takes memory to decode, and so many would fit no model's window.
 MAX_PUNCTUATION = 2_000_000
 _MAX_MODEL_NAME = 200
+_CONTAINERS = (dict, list)
 
 Code = Literal["policy", "quota", "token", "limit"]
 
@@ -54,6 +55,9 @@ class Refused(NamedTuple):
     """400 is the one status that no official client retries."""
 
 
+_TOO_DEEP = Refused("body", f"nested too deeply: the limit is {MAX_NESTING} levels", code="limit")
+
+
 def check_path(choices: Sequence[Rules], method: str, path: str) -> Refused | None:
     """Exact matches only, so no spelling of a path leads anywhere else."""
     if method == "POST" and any(path in rules.route.provider.endpoints for rules in choices):
@@ -86,7 +90,7 @@ def admit(choices: Sequence[Rules], models: Collection[str], path: str, body: by
 
 def cap_output(admitted: Admitted, tokens: int) -> None:
     """For a request that names no cap of its own."""
-    request = decode_strict(admitted.body.decode())
+    request = jiter.from_json(admitted.body)
     # Not every compatible server knows the newer of chat's two names, and OpenAI refuses the older.
     field = OUTPUT_CAPS[admitted.api][0 if _is_provider_itself(admitted.rules.route) else -1]
     admitted.body, admitted.max_output = _amended(admitted.body, request, {field: tokens}), tokens
@@ -96,14 +100,23 @@ def _decode(body: bytes) -> Object | Refused:
     if len(body) > MAX_PUNCTUATION and sum(map(body.count, b",[{")) > MAX_PUNCTUATION:
         return Refused("body", f"over the limit of {MAX_PUNCTUATION:,} commas and brackets", None, "limit", 413)
     try:
-        request = decode_strict(body.decode())
+        # Three times as quick as the standard library's on long prompts.
+        request = jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
-        return Refused("body", f"not strict JSON: {error}")
+        problem = ascii(str(error))[1:-1][:200]
+        return _TOO_DEEP if problem.startswith("recursion limit") else Refused("body", f"not strict JSON: {problem}")
     if not isinstance(request, dict):
         return Refused("body", "not a JSON object")
-    if nests_deeper(request, MAX_NESTING):
-        return Refused("body", f"nested too deeply: the limit is {MAX_NESTING} levels", code="limit")
-    return request
+    return _TOO_DEEP if _nests_too_deeply(request) else request
+
+
+def _nests_too_deeply(request: Object) -> bool:
+    level: list[Any] = [request]
+    for _ in range(MAX_NESTING):
+        members = [node.values() if type(node) is dict else node for node in level]
+        if not (level := [child for children in members for child in children if type(child) in _CONTAINERS]):
+            return False
+    return True
 
 
 def _listed(model: str, route: Route, patterns: Collection[str]) -> bool:

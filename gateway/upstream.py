@@ -11,6 +11,9 @@ from .sockets import SocketStream
 MAX_REPLY_BYTES = 16 << 20
 _IDLE_SECONDS = 50
 _MOST_IDLE = 256
+# Below this, joining a body to its head costs less than a second packet.
+_COPIED_BYTES = 64 << 10
+_END = h11.EndOfMessage()
 
 Headers = dict[bytes, bytes]
 
@@ -38,15 +41,18 @@ class Connection:
     async def post(self, target: bytes, headers: Headers, body: bytes) -> tuple[int, Headers]:
         """The reply's status and headers."""
         sized = [*headers.items(), (b"content-length", b"%d" % len(body))]
-        events = (h11.Request(method=b"POST", target=target, headers=sized), h11.Data(body), h11.EndOfMessage())
+        head = self.http.send(h11.Request(method=b"POST", target=target, headers=sized))
+        self.http.send_with_data_passthrough(h11.Data(body))
+        self.http.send(_END)
         try:
-            await self.stream.send(b"".join([self.http.send(event) or b"" for event in events]))
+            for piece in (head + body,) if len(body) < _COPIED_BYTES else (head, body):
+                await self.stream.send(piece)
         except OSError as error:
             raise _broken(error) from None
-        while not isinstance(head := await self._next_event(), h11.Response):
-            if not isinstance(head, h11.InformationalResponse):
+        while not isinstance(reply := await self._next_event(), h11.Response):
+            if not isinstance(reply, h11.InformationalResponse):
                 raise Broken("the provider closed the connection")
-        return head.status_code, dict(head.headers)
+        return reply.status_code, {name.lower(): value for name, value in reply.headers.raw_items()}
 
     async def read_some(self) -> bytes:
         """Empty at the end of the reply."""

@@ -22,6 +22,7 @@ _HEADER = struct.Struct(">8sI16s")  # magic, version, the log's own id
 _SIZED = struct.Struct(">II")  # payload length, payload CRC-32
 _FRAME = struct.Struct(">III")  # the same, and the CRC-32 of those eight bytes
 FIRST_RECORD = _HEADER.size
+_WRITE_BYTES = 256 << 10
 
 _ENCODER = msgspec.msgpack.Encoder()
 
@@ -130,16 +131,32 @@ class LogAppender:
     def drop_tail(self, end: int) -> None:
         os.ftruncate(self._descriptor, end)
 
-    def append(self, records: Iterable[msgspec.Struct]) -> None:
-        pieces: list[bytes] = []
+    def append(self, records: Iterable[msgspec.Struct]) -> int:
+        """Returns how many bytes it wrote."""
+        unwritten = bytearray()
+        written = 0
         for record in records:
-            payload = _ENCODER.encode(record)
-            sized = _SIZED.pack(len(payload), zlib.crc32(payload))
-            pieces += (sized, zlib.crc32(sized).to_bytes(4), payload)
-        unwritten = memoryview(b"".join(pieces))
+            start = len(unwritten)
+            _ENCODER.encode_into(record, unwritten, start + _FRAME.size)
+            with memoryview(unwritten)[start + _FRAME.size :] as payload:
+                sized = _SIZED.pack(len(payload), zlib.crc32(payload))
+            unwritten[start : start + _FRAME.size] = sized + zlib.crc32(sized).to_bytes(4)
+            if len(unwritten) > _WRITE_BYTES:
+                written += self._write(unwritten)
+                unwritten = bytearray()
+        return written + self._write(unwritten)
+
+    def forget_cached(self, end: int) -> None:
+        """Lets the system reuse the memory that holds the file up to `end`."""
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, 0, end, os.POSIX_FADV_DONTNEED)
+
+    def _write(self, data: bytearray) -> int:
+        unwritten = memoryview(data)
         try:
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
+            return len(data)
         except OSError as error:
             raise self._unwritable(error) from None
 
