@@ -6,7 +6,7 @@ import signal
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -48,11 +48,8 @@ def serve(store: Store, config: GatewayConfig, announce: Callable[[Serving], Non
     prices.tariff("openai", "")  # Loads the price list, which the first call would otherwise wait for.
     gc.freeze()  # Or every full collection would walk through it.
     tls, limits = _tls(config), _within_open_files(config.limits)
-    with ExitStack() as held:
-        lines = [(rules, Line(rules.route, keys.get(rules.route.key_name or ""), redactor)) for rules in all_rules]
-        for _, line in lines:
-            held.enter_context(closing(line))
-        listener = held.enter_context(listen_on(config.listen, DEFAULT_ADDRESS))
+    lines = [(rules, Line(rules.route, keys.get(rules.route.key_name or ""), redactor)) for rules in all_rules]
+    with listen_on(config.listen, DEFAULT_ADDRESS) as listener:
         url = f"{'https' if tls else 'http'}://{shown_address(listener)}"
         ready = partial(announce, Serving(url, all_rules, limits))
         try:
@@ -88,7 +85,7 @@ async def _serve(
     # A writer that fails cancels the server, so that no call is forwarded without its record.
     async with anyio.create_task_group() as writing:
         writing.start_soon(writer.run, entries)
-        with outbox:
+        with outbox, closing(providers):
             proxy = Proxy(providers, store.tokens, partial(charged, index), Journal(outbox), limits)
             server = Server(listener, tls, proxy)
             async with anyio.create_task_group() as watching:

@@ -79,7 +79,7 @@ class Share:
         """Why waiting cannot help, after `take` has failed."""
         caps, calls = self.caps, max(self._planned, 1)
         if calls > caps.calls_left:
-            short = f", as the next judgment needs {calls} and {caps.calls_left} is left" if caps.calls_left else ""
+            short = f": the next judgment needs {calls}, with {caps.calls_left} left" if caps.calls_left else ""
             return f"--max-calls {caps.max_calls} is reached{short}"
         if cost > caps.cost_left:
             left = f"${dollars(caps.cost_left):.4f} is left, and the next call may cost up to ${dollars(cost):.4f}"

@@ -64,6 +64,8 @@ class HttpConnection:
             while await self._serve_request():
                 self._http.start_next_cycle()
                 self.has_request = self._head_only = False
+                if self._http.trailing_data[0]:
+                    await trio.lowlevel.checkpoint()  # Pipelined requests must not keep all others waiting.
             if self.has_request and self._http.their_state in (h11.IDLE, h11.SEND_BODY, h11.ERROR):
                 await self._linger()
 
@@ -108,6 +110,9 @@ class HttpConnection:
             # The query is where some clients put their key.
             ask.path = ask.path.partition("?")[0]
             answer = await desk.refuse(ask, refusal.refused)
+            # After any other refusal, it is not certain where the request ends.
+            if refusal.refused.status in (401, 404):
+                self._skip_arrived_body()
         finally:
             self.calling = None
             self._make_room()
@@ -127,16 +132,21 @@ class HttpConnection:
         if self._http.they_are_waiting_for_100_continue:
             await self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
         self._read_by = trio.current_time() + self._limits.idle_seconds
-        pieces = []
+        body = bytearray()
         while isinstance(event := await self._next_event(), h11.Data):
             self._hold(len(event.data), limit)
-            pieces.append(event.data)
-        body = b"".join(pieces)
+            body += event.data
         if (encoding := headers.get(b"content-encoding", b"identity")) == b"identity":
-            return body
-        plain = _decompress(encoding, body, limit)
+            return bytes(body)
+        plain = _decompress(encoding, bytes(body), limit)
         self._hold(len(plain) - len(body), limit)
         return plain
+
+    def _skip_arrived_body(self) -> None:
+        """If all of a refused request has come, its connection can serve another."""
+        with suppress(h11.RemoteProtocolError):
+            while self._http.their_state is h11.SEND_BODY and self._http.next_event() is not h11.NEED_DATA:
+                pass
 
     def _hold(self, size: int, limit: int) -> None:
         self._held += size
@@ -204,13 +214,13 @@ class HttpConnection:
 
 
 def _screen(desk: Desk, method: str, path: str, headers: Headers) -> None:
+    if b"transfer-encoding" in headers and b"content-length" in headers:
+        raise _Refusal(Refused("content-length", "cannot stand beside transfer-encoding"))
     if refused := desk.screen(method, path):
         if refused.code == "policy" and headers.get(b"upgrade", b"").lower() == b"websocket":
             # This status makes Codex turn to POST at once.
             refused = Refused("upgrade", "the gateway does not serve WebSockets; use POST", status=426)
         raise _Refusal(refused)
-    if b"transfer-encoding" in headers and b"content-length" in headers:
-        raise _Refusal(Refused("content-length", "cannot stand beside transfer-encoding"))
 
 
 def _too_large(limit: int) -> _Refusal:

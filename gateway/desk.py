@@ -29,6 +29,10 @@ class Providers:
     def line(self, admitted: Admitted) -> Line:
         return self._lines[id(admitted.rules)]
 
+    def close(self) -> None:
+        for line in self._lines.values():
+            line.close()
+
 
 class Desk:
     """A subclass says how its callers wait for a quota, and whether a call is tried again."""
@@ -57,17 +61,21 @@ class Desk:
         return await self.refuse(ask, outcome) if isinstance(outcome, Refused) else outcome
 
     async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+        message = self._providers.redactor.text(f"the gateway refused the call: {refused.field}: {refused.reason}")
+        await self._log_refusal(ask, refused, message)
+        cause: Cause = "quota" if refused.code == "quota" else "too_long" if refused.status == 413 else "policy"
+        return Answer(own_error(refused.status, refused.code, message, refused.field), Failed(cause, message))
+
+    async def _log_refusal(self, ask: Ask, refused: Refused, detail: str) -> None:
+        """A refusal costs its caller nothing, so a subclass must bound how much of the disk they can fill."""
         clean = self._providers.redactor
-        message = clean.text(f"the gateway refused the call: {refused.field}: {refused.reason}")
         # Cut only after redacting, so that no half of a key is left.
         body = blob(clean.data(ask.body[: 2 * MAX_REFUSED_BODY_BYTES])[:MAX_REFUSED_BODY_BYTES])
         serving = (one.route.provider for one in self._providers.rules if ask.path in one.route.provider.endpoints)
         provider = ask.provider or next((provider.name for provider in serving), "")
         record = started(self.caller, provider, clean.text(ask.path)[:256], refused.model, body.sha256)
-        ended = CallEnded(id=record.id, outcome="refused", status=refused.status, detail=message, cost=0.0)
+        ended = CallEnded(id=record.id, outcome="refused", status=refused.status, detail=detail, cost=0.0)
         await self._journal.note(body, record, ended)
-        cause: Cause = "quota" if refused.code == "quota" else "too_long" if refused.status == 413 else "policy"
-        return Answer(own_error(refused.status, refused.code, message, refused.field), Failed(cause, message))
 
     async def _forward(self, call: Call) -> Answer | Refused:
         raise NotImplementedError

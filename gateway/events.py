@@ -34,7 +34,7 @@ class EventReader:
         self._api = api
         self._hides_usage = hides_usage
         self._usage: WireUsage | None = None
-        self._hid_last = False
+        self._ended_on_cr = self._passed_last = False
         self.pending = bytearray()
         """The start of an event."""
         self.finished = False
@@ -48,19 +48,19 @@ class EventReader:
 
     def feed(self, data: bytes) -> bytes:
         """What to pass on. Only whole events, so that a key is never split between two pieces."""
+        passed = []
+        if self._ended_on_cr and data.startswith(b"\n"):
+            # The second half of a CRLF shares the fate of the event that it ends.
+            passed, data = [b"\n" * self._passed_last], data[1:]
         searched = max(len(self.pending) - _LONGEST_END, 0)
         self.pending += data
-        if self._hid_last and self.pending:
-            # The line feed of a hidden event's last CRLF may come on its own.
-            self.pending, self._hid_last = self.pending.removeprefix(b"\n"), False
-        passed = []
         start = 0
         for end in [match.end() for match in _EVENT_END.finditer(self.pending, searched)]:
             event, start = bytes(self.pending[start:end]), end
-            if self._read(event):
+            self._passed_last = self._read(event)
+            if self._passed_last:
                 passed.append(event)
-            else:
-                self._hid_last = end == len(self.pending) and event.endswith(b"\r")
+        self._ended_on_cr = start == len(self.pending) and data.endswith(b"\r")
         del self.pending[:start]
         return b"".join(passed)
 

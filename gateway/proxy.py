@@ -24,8 +24,8 @@ from .upstream import Response
 NO_TOKEN = "(no token)"
 
 _BODY_ROOM_BYTES = 512 << 20
-# Every refusal is logged, so past a burst they are slowed and lose their bodies: nobody can fill the disk.
-_REFUSAL_BURST = 1000
+# In a flood, a caller's refusals first lose their bodies, and then most are only counted.
+_REFUSAL_BURST = 2000
 _REFUSALS_A_SECOND = 20
 # An output cap that the gateway sets must suit every model, and be of some use.
 _MOST_SET_OUTPUT = 16_384
@@ -46,7 +46,9 @@ class TokenDesk(Desk):
         super().__init__(caller, proxy.providers, quota, proxy.journal, (token and token.models) or ANY_MODEL)
         self.token = token
         self._metrics = proxy.metrics
-        self._refused_until = -math.inf
+        self._loggable = 0.0
+        self._refused_at = -math.inf
+        self._unlogged = 0
 
     @property
     def is_revoked(self) -> bool:
@@ -55,18 +57,21 @@ class TokenDesk(Desk):
     def screen(self, method: str, path: str) -> Refused | None:
         return self._barred() or super().screen(method, path)
 
-    async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+    async def _log_refusal(self, ask: Ask, refused: Refused, detail: str) -> None:
         self._metrics.refusals[refused.code] += 1
         now = anyio.current_time()
-        earliest = now - _REFUSAL_BURST / _REFUSALS_A_SECOND
-        self._refused_until = max(self._refused_until, earliest) + 1 / _REFUSALS_A_SECOND
-        turn = self._refused_until
-        if turn > now:
+        self._loggable = min(self._loggable + (now - self._refused_at) * _REFUSALS_A_SECOND, _REFUSAL_BURST)
+        self._refused_at = now
+        if self._loggable < 1:
+            self._unlogged += 1
+            return
+        self._loggable -= 1
+        if self._loggable < _REFUSAL_BURST / 2:
             ask.body = b""
-        answer = await super().refuse(ask, refused)
-        if turn > now:
-            await anyio.sleep_until(turn)
-        return answer
+        if self._unlogged:
+            detail += f" (after {self._unlogged:,} refusals that came too fast to log)"
+            self._unlogged = 0
+        await super()._log_refusal(ask, refused, detail)
 
     def _barred(self) -> Refused | None:
         if self.token is None:

@@ -98,11 +98,10 @@ class SessionDesk(Desk):
             await self._tell(answer.failure)
         return answer
 
-    async def refuse(self, ask: Ask, refused: Refused) -> Answer:
+    async def _log_refusal(self, ask: Ask, refused: Refused, detail: str) -> None:
         self._refusals += 1
-        if self._refusals > MAX_REFUSALS:
-            await anyio.sleep_forever()
-        return await super().refuse(ask, refused)
+        if self._refusals <= 2 * MAX_REFUSALS:  # Those already sent when the limit is reached are still answered.
+            await super()._log_refusal(ask, refused, detail)
 
     async def _reply_to(self, call: ModelCall, places: anyio.Semaphore) -> None:
         response, failure = await self.answer(Ask(call.path, call.body, call.timeout, call.provider))
@@ -182,7 +181,9 @@ class SessionDesk(Desk):
                 self._parked += 1
                 self._on_cap()
                 try:
-                    await anyio.sleep_forever()
+                    while True:
+                        self._share.release()  # What its other calls leave over, other sessions may be waiting for.
+                        await self._share.caps.settled()
                 finally:
                     self._parked -= 1
             await self._share.caps.settled()

@@ -28,6 +28,6 @@ def charged(log: StoredRun, token_id: str) -> Charged:
 def ended_between(log: StoredRun, start: int, end: int) -> Iterator[Call]:
     """Both are offsets that `catch_up` gave."""
     for _, _, record in log.log.scan(start, end):
-        if isinstance(record, CallEnded):
-            (at,) = log.row("SELECT at FROM calls WHERE id = ?", record.id)
-            yield Call(log.record(at, CallStarted), record)
+        # A call that was cancelled while its first record waited for the writer has only an end.
+        if isinstance(record, CallEnded) and (row := log.row("SELECT at FROM calls WHERE id = ?", record.id)):
+            yield Call(log.record(row[0], CallStarted), record)

@@ -94,7 +94,8 @@ def test_it_serves_tls_when_given_a_certificate(serve, authority, tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     gateway = serve("", "--tls-cert", "server.pem")
     headers = {"x-api-key": gateway.token("ci")}
-    pytest.raises((ConnectionError, http.client.HTTPException), gateway.get, "/healthz")
+    with pytest.raises((ConnectionError, http.client.HTTPException)):
+        gateway.get("/healthz")
     context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
     with closing(http.client.HTTPSConnection(*gateway.address, context=context, timeout=60)) as connection:
         for body in (CHAT | {"user": "x" * 3_000_000}, CHAT | {"stream": True}):

@@ -106,7 +106,8 @@ def test_a_stream_that_either_side_leaves_is_one_call_of_unknown_usage(gateway, 
     with gateway.open(token, STREAMED | {"model": "claude-opus-5-5"}, "/v1/messages") as stream:
         assert stream.readline() == b"event: message_start\n"
         if ending is RESET:
-            pytest.raises(http.client.IncompleteRead, stream.read)
+            with pytest.raises(http.client.IncompleteRead):
+                stream.read()
     (call,) = gateway.calls(1, "--bodies")
     assert (call["outcome"], call["usage"], call["cost"], len(provider.requests)) == (outcome, None, None, 1)
     assert call["reply"].startswith("event: message_start")
@@ -181,7 +182,8 @@ def test_sigterm_lets_calls_finish_and_takes_no_more(gateway, token, provider):
     with gateway.connect() as idle, gateway.open(token, STREAMED) as stream:
         gateway.process.send_signal(signal.SIGTERM)
         assert idle.recv(1) == b""
-        pytest.raises(ConnectionRefusedError, gateway.connect)
+        with pytest.raises(ConnectionRefusedError):
+            gateway.connect()
         may_finish.set()
         assert stream.read().endswith(b"[DONE]\n\n")
     assert gateway.process.wait(60) == 0

@@ -1,5 +1,6 @@
 """Tokens, their quotas and budgets, and the call log that they are kept in."""
 
+import http.client
 import json
 import signal
 import threading
@@ -150,3 +151,13 @@ def test_a_long_stream_is_logged_whole(gateway, token, provider):
     provider.script = lambda request: Stream(pieces)
     assert gateway.post(token, CHAT | {"stream": True}, "/v1/messages").raw == b"".join(pieces)
     assert gateway.calls(1, "--bodies")[0]["reply"] == b"".join(pieces).decode()
+
+
+def test_a_flood_of_refusals_is_answered_and_counted_but_cannot_fill_the_disk(gateway):
+    with gateway.connect() as connection, connection.makefile("rb") as replies:
+        for _ in range(6000):
+            connection.sendall(b"GET /v1/files HTTP/1.1\r\nhost: x\r\n\r\n")
+            assert b"401" in replies.readline()
+            replies.read(int(http.client.parse_headers(replies)["content-length"]))
+    assert 'refusals_total{reason="token"} 6000' in gateway.get("/metrics").raw.decode()
+    assert len(gateway.calls(2000)) < 4000
