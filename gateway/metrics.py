@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Iterable
+from itertools import accumulate, chain
 
+from ..formats.prometheus import family
 from .call import Attempt
-
-CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 _BUCKETS = (0.01, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
@@ -43,19 +42,15 @@ class Metrics:
         bounds = zip((*_BUCKETS, "+Inf"), accumulate(self._durations), strict=True)
         buckets = [(f'_bucket{{le="{bound}"}}', n) for bound, n in bounds]
         durations = [*buckets, ("_sum", self._seconds), ("_count", sum(self._durations))]
-        lines = [
-            *_family("calls_total", "counter", "Calls forwarded.", calls),
-            *_family("refusals_total", "counter", "Requests and connections refused.", refusals),
-            *_family("tokens_total", "counter", "Tokens that providers reported.", tokens),
-            *_family("cost_dollars_total", "counter", "The cost of calls whose cost is known.", costs),
-            *_family("unpriced_calls_total", "counter", "Calls whose cost is unknown.", [("", self._unpriced)]),
-            *_family("call_seconds", "histogram", "From forwarding a call to its end.", durations),
-            *_family("calls_in_flight", "gauge", "Calls under way.", [("", self.calls_in_flight)]),
-            *_family("connections", "gauge", "Open connections from callers.", [("", self.connections)]),
+        families: list[tuple[str, str, str, Iterable[tuple[str, float]]]] = [
+            ("calls_total", "counter", "Calls forwarded.", calls),
+            ("refusals_total", "counter", "Requests and connections refused.", refusals),
+            ("tokens_total", "counter", "Tokens that providers reported.", tokens),
+            ("cost_dollars_total", "counter", "The cost of calls whose cost is known.", costs),
+            ("unpriced_calls_total", "counter", "Calls whose cost is unknown.", [("", self._unpriced)]),
+            ("call_seconds", "histogram", "From forwarding a call to its end.", durations),
+            ("calls_in_flight", "gauge", "Calls under way.", [("", self.calls_in_flight)]),
+            ("connections", "gauge", "Open connections from callers.", [("", self.connections)]),
         ]
-        return "".join(lines).encode()
-
-
-def _family(name: str, kind: str, meaning: str, samples: Iterable[tuple[str, float]]) -> Iterator[str]:
-    yield f"# HELP hemra_gateway_{name} {meaning}\n# TYPE hemra_gateway_{name} {kind}\n"
-    yield from (f"hemra_gateway_{name}{labels} {value}\n" for labels, value in samples)
+        lines = (family(f"hemra_gateway_{name}", kind, meaning, samples) for name, kind, meaning, samples in families)
+        return "".join(chain.from_iterable(lines)).encode()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import anyio
 import msgspec
 
+from ..formats.prometheus import CONTENT_TYPE
 from ..store.calls import Charged
 from ..store.journal import Journal
 from ..store.records import Caller
@@ -15,7 +16,7 @@ from .allowed import OUTPUT_CAPS
 from .call import Answer, Ask, Attempt, Call
 from .config import Limits
 from .desk import Desk, Providers, answer_from, charge
-from .metrics import CONTENT_TYPE, Metrics
+from .metrics import Metrics
 from .policy import ANY_MODEL, Refused, cap_output
 from .prices import no_price
 from .quota import Quota, dollars, units
@@ -164,7 +165,9 @@ class Proxy:
         if path == "/healthz":
             status, text = (503, b"draining\n") if self.closing else (200, b"ok\n")
             return Response(status, {b"content-type": b"text/plain"}, text)
-        return Response(200, {b"content-type": CONTENT_TYPE}, self.metrics.render()) if path == "/metrics" else None
+        if path == "/metrics":
+            return Response(200, {b"content-type": CONTENT_TYPE.encode()}, self.metrics.render())
+        return None
 
     def refresh(self) -> None:
         if (stamp := self._tokens.stamp()) == self._stamp:

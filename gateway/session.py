@@ -141,7 +141,7 @@ class SessionDesk(Desk):
                     line.throttle.pause(wait if everyone else 0)
         if attempt:
             return answer_from(attempt, Failed("provider_error", f"{attempt.detail}; no call is left"))
-        used = f"the judge has used its {self.quota.max_calls} calls; raise max_calls in judge.toml"
+        used = f"its {self.quota.max_calls} calls are used; raise max_calls"
         return Refused("quota", used, call.admitted.model, "quota")
 
     async def _try(self, call: Call, line: Line, wait: float) -> tuple[Attempt, float]:

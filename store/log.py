@@ -117,7 +117,7 @@ class LogAppender:
         self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = _take_lock(path.with_suffix(".lock"), wait)
+            self._lock = take_lock(path.with_suffix(".lock"), wait)
             if not path.exists():
                 _create(path)
             self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -171,7 +171,8 @@ class LogAppender:
         return StoreError(f"{self.path}: cannot be written: {error.strerror}; {fix}")
 
 
-def _take_lock(path: Path, wait: bool) -> int:
+def take_lock(path: Path, wait: bool = False) -> int:
+    """A descriptor that holds the lock until it is closed."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -8,7 +8,8 @@ import openai
 import pytest
 from typesafe_sdk import Noul, TypeSafeClient
 
-from support.peers import OFFLINE, REWARDKIT, peer_environment
+from support.gateway import LITELLM_OFFLINE
+from support.peers import REWARDKIT, peer_environment
 from support.project import CRITERIA
 from support.provider import KEY, RESET, Stream, by_evidence
 from support.replies import events
@@ -95,10 +96,10 @@ def _in_current_form(request):
 @pytest.mark.slow
 def test_stock_rewardkit_grades_through_it(gateway, token, provider, tmp_path):
     provider.script = lambda request: by_evidence(_in_current_form(request))
-    for name, model in (("gpt", "openai/gpt-5.5"), ("claude", "anthropic/claude-sonnet-4-6")):
+    for name, model in (("gpt", "openai/gpt-5.5"), ("claude", "anthropic/claude-opus-5-5")):
         write(tmp_path / f"tests/{name}/quality.toml", f'[judge]\njudge = "{model}"\nfiles = ["answer.md"]\n{CRITERIA}')
     workspace = write(tmp_path / "app/answer.md", "Six years.").parent
-    env = OFFLINE | {"OPENAI_BASE_URL": f"{gateway.origin}/v1", "ANTHROPIC_BASE_URL": gateway.origin}
+    env = LITELLM_OFFLINE | {"OPENAI_BASE_URL": f"{gateway.origin}/v1", "ANTHROPIC_BASE_URL": gateway.origin}
     env |= {"OPENAI_API_KEY": token, "ANTHROPIC_API_KEY": token}
     command = [peer_environment(REWARDKIT) / "rewardkit", tmp_path / "tests", "--workspace", workspace]
     subprocess.run([*command, "--output", tmp_path / "reward.json"], cwd=workspace, env=env, check=True)
