@@ -86,16 +86,18 @@ def test_a_stream_that_broke_does_not_look_whole_to_the_sdk(gateway, token, prov
         list(clients(gateway, token)[0].chat.completions.create(model="gpt-5.5", messages=ASKED, stream=True))
 
 
-def _in_current_form(request):
-    """LiteLLM gives Anthropic the schema under an older name."""
+def _answer_litellm(request):
+    """LiteLLM gives Anthropic the schema under an older name, and wants the model named in the reply."""
     if "output_format" in request.body:
         request.raw = json.dumps(request.body | {"output_config": {"format": request.body["output_format"]}})
-    return request
+    reply = request.completion(by_evidence(request))
+    reply.body["model"] = request.body["model"]
+    return reply
 
 
 @pytest.mark.slow
 def test_stock_rewardkit_grades_through_it(gateway, token, provider, tmp_path):
-    provider.script = lambda request: by_evidence(_in_current_form(request))
+    provider.script = _answer_litellm
     for name, model in (("gpt", "openai/gpt-5.5"), ("claude", "anthropic/claude-opus-5-5")):
         write(tmp_path / f"tests/{name}/quality.toml", f'[judge]\njudge = "{model}"\nfiles = ["answer.md"]\n{CRITERIA}')
     workspace = write(tmp_path / "app/answer.md", "Six years.").parent
