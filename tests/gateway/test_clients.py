@@ -11,7 +11,7 @@ from typesafe_sdk import Noul, TypeSafeClient
 from support.gateway import LITELLM_OFFLINE
 from support.peers import REWARDKIT, peer_environment
 from support.project import CRITERIA
-from support.provider import KEY, RESET, Stream, by_evidence
+from support.provider import KEY, RESET, Stream
 from support.replies import events
 from support.trials import write
 
@@ -90,7 +90,7 @@ def _answer_litellm(request):
     """LiteLLM gives Anthropic the schema under an older name, and wants the model named in the reply."""
     if "output_format" in request.body:
         request.raw = json.dumps(request.body | {"output_config": {"format": request.body["output_format"]}})
-    reply = request.completion(by_evidence(request))
+    reply = request.completion(request.verdict(clear=5))
     reply.body["model"] = request.body["model"]
     return reply
 
