@@ -78,7 +78,7 @@ def _about_several(rows: Sequence[Row], a: str, b: str, may_be_worse: bool) -> t
         return "untested", f"There are too few attempts to tell {b} from {a} on any of the {len(rows):,} {noun}."
     claims = [f"{verdict} than {a} on {_listed(labels)}" for verdict, labels in found.items() if labels]
     scope = " (for one task only)" if all(row.tasks == 1 for row in rows) else ""
-    sentence = f"Of {len(rows):,} {noun}{scope}, "
+    sentence = f"Of {len(rows):,} {noun}{scope}, " if len(rows) > 1 else f"Of the {noun} with scores{scope}, "
     sentence += f"{b} is {', and '.join(claims)}" if claims else f"none shows a clear difference between {b} and {a}"
     if doubtful:
         sentence += f"; missing scores leave {_listed(doubtful)} inconclusive"

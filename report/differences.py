@@ -77,7 +77,8 @@ def assess(family: Sequence[Contrast]) -> list[Tested]:
         verdicts = [_verdict(e, ps[number], measure) for e, ps in zip(estimates, adjusted, strict=True)]
         # Holm's steps let one row's missing scores move another's p. They are no reason to doubt a whole row.
         verdicts = verdicts if _lacks_scores(contrast) else verdicts[:1]
-        verdict = verdicts[0] if len(set(verdicts)) == 1 or verdicts[0] == "untested" else "inconclusive"
+        in_doubt = len(set(verdicts)) > 1 and not {"better", "worse"}.isdisjoint(verdicts)
+        verdict = "inconclusive" if in_doubt else verdicts[0]
         row = _row(contrast, estimates, adjusted[0][number], verdict, labels[measure])
         tested.append(Tested(row, "worse" in verdicts))
     return tested

@@ -137,7 +137,7 @@ def _differences(result: Comparison) -> Table:
         }
         | _certainty(row)
         | {"Tasks": f"{row.tasks:,}", "Judged A": f"{row.a_judged}/{row.a_total}"}
-        | {"Judged B": f"{row.b_judged}/{row.b_total}", "B is": verdict_words(row)}
+        | {"Judged B": f"{row.b_judged}/{row.b_total}", "Verdict": verdict_words(row)}
         for row in result.rows
     ]
     return _table(rows, result.rows, subject(result))
@@ -150,7 +150,7 @@ def _rankings(result: Standings) -> Iterator[Table]:
             columns = {"Rank": str(place.rank), "Cell": place.cell, "Mean": number(place.mean)}
             columns["Judged"] = f"{place.judged}/{place.total}"
             if row := place.against_leader:
-                columns |= {"From leader": signed(row.diff)} | _certainty(row) | {"It is": verdict_words(row)}
+                columns |= {"From leader": signed(row.diff)} | _certainty(row) | {"Verdict": verdict_words(row)}
             rows.append(columns)
         title = f"{subject(result)}: {ranking.label}, on {count(ranking.tasks, 'shared task')}"
         yield _table(rows, rows_of(result), title)
@@ -172,7 +172,7 @@ def most_telling(rows: Sequence[Row], limit: int) -> Sequence[Row]:
 
 
 def verdict_words(row: Row) -> str:
-    return "not clearly different" if row.verdict == "no_clear_difference" else row.verdict
+    return "unclear" if row.verdict == "no_clear_difference" else row.verdict
 
 
 def _certainty(row: Row) -> dict[str, str]:

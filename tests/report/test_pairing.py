@@ -160,6 +160,13 @@ def test_one_task_is_tested_across_its_attempts_and_labelled_so(runs):
     assert result.conclusion.startswith("b is worse than a on reward for this one task only")
 
 
+def test_one_task_whose_missing_attempts_could_decide_it_is_inconclusive(runs):
+    runs.add("a", [[graded(score) for score in (0.8, 0.9, 1.0, 0.9)]])
+    runs.add("b", [[graded(0.95), *[graded(None)] * 5]])
+    result = runs.compare()
+    assert (result.rows[0].p, result.verdict, result.may_be_worse) == (None, "inconclusive", True)
+
+
 def test_dimensions_with_no_overall_score_are_each_compared_and_none_is_made_up(runs):
     runs.add("a", [{"reward": {"style": score, "tests": 40}} for score in SPREAD])
     runs.add("b", [{"reward": {"style": score, "tests": 40}} for score in HIGHER])

@@ -128,7 +128,7 @@ def test_three_cells_are_ranked_in_the_report(runs):
     assert "top leads on reward over 12 tasks, and is better than each of the other 2." in html
 
 
-@pytest.mark.parametrize("words", [["demo"]])
+@pytest.mark.parametrize("words", [["run", "jobs/strong"], ["demo"]])
 def test_a_run_and_the_demo_write_the_report(project, words):
     project.trial()
     path = project.hemra(*words).stdout.partition("Report: ")[2].partition("\n")[0]
