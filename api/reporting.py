@@ -22,5 +22,6 @@ def write_report(store: Store, runs: Sequence[str], output: Path | None = None) 
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(html, encoding="utf-8")
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}; choose another file with --output") from None
+        fix = "choose another file with `hemra report --output`"
+        raise InputError(f"{path}: cannot be written: {error.strerror}; {fix}") from None
     return path

@@ -197,7 +197,7 @@ def _move(pairing: Pairing, sample: Sample, row: Row, task: int) -> Move:
     trials = []
     for side, direction in enumerate((a - b, b - a)):
         own = np.flatnonzero((sample.task == task) & (sample.side == side))
-        trials.append(int(sample.trials[own[np.argmax(sample.values[own] * direction)]]))
+        trials.append(int(sample.trials[own[np.argmax(sample.values[own] * np.sign(direction))]]))
     is_gain = (b > a) != row.lower_is_better
     ids = (pairing.trial(trial).id for trial in trials)
     return Move(pairing.task_name(trials[0]), row.label, row.id, a, b, b - a, is_gain, *ids)

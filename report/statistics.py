@@ -36,7 +36,7 @@ def across_tasks(a: Floats, b: Floats, width: float) -> Estimate:
         return _adjusted_t(differences, width, width)
     if np.ptp(differences) < TIE:
         return _adjusted_t(differences, abs(diff), width)
-    error = float(differences.std(ddof=1)) / math.sqrt(tasks)
+    error = _deviation(differences, 1) / math.sqrt(tasks)
     return Estimate(diff, *_t(diff, error, tasks - 1), "paired t")
 
 
@@ -54,9 +54,10 @@ def across_attempts(a: Floats, b: Floats, width: float) -> Estimate:
         return Estimate(diff, low * step, high * step, _fisher(*counts), "Fisher")
     if min(len(a), len(b)) == 1:
         return Estimate(diff)
-    of_a, of_b = (float(side.var(ddof=1)) / len(side) for side in (a, b))
-    freedom = (of_a + of_b) ** 2 / (of_a**2 / (len(a) - 1) + of_b**2 / (len(b) - 1))
-    return Estimate(diff, *_t(diff, math.sqrt(of_a + of_b), freedom), "Welch t")
+    of_a, of_b = (_deviation(side, 1) / math.sqrt(len(side)) for side in (a, b))
+    error = math.hypot(of_a, of_b)
+    freedom = 1 / ((of_a / error) ** 4 / (len(a) - 1) + (of_b / error) ** 4 / (len(b) - 1))
+    return Estimate(diff, *_t(diff, error, freedom), "Welch t")
 
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
@@ -73,8 +74,14 @@ def _adjusted_t(differences: Floats, step: float, width: float) -> Estimate:
     """Bonett and Price's interval for paired proportions, with t in place of z. It adds one task won and one
     lost, by `step` each, because a few tasks that happen to agree say little about the spread."""
     padded = np.append(differences, (step, -step))
-    low, high, p = _t(float(padded.mean()), float(padded.std()) / math.sqrt(len(padded)), len(differences) - 1)
+    low, high, p = _t(float(padded.mean()), _deviation(padded, 0) / math.sqrt(len(padded)), len(differences) - 1)
     return Estimate(float(differences.mean()), max(low, -width), min(high, width), p, "adjusted t")
+
+
+def _deviation(values: Floats, ddof: int) -> float:
+    """A reward can be any finite number, so its square need not be one."""
+    size = float(np.abs(values).max()) or 1.0
+    return size * float((values / size).std(ddof=ddof))
 
 
 def _t(centre: float, error: float, freedom: float) -> tuple[float, float, float]:

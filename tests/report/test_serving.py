@@ -7,6 +7,7 @@ import subprocess
 import sys
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 
 from hemra.api.reporting import write_report
@@ -119,6 +120,17 @@ def test_the_report_stays_small_however_many_trials_and_criteria_there_are(runs)
         return write_report(runs.store, [f"a{tasks}", f"b{tasks}"]).stat().st_size
 
     assert size(400) < 1.05 * size(50) < 200_000
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e-200, -7, 1e200])
+@pytest.mark.parametrize("scores", [[1, 2, 4], [[1, 2, 4]]])
+def test_rewards_of_any_size_compare_and_are_drawn(runs, unit, scores):
+    runs.add("a", np.multiply(scores, float(unit)).tolist())
+    runs.add("b", np.multiply(scores, 3.0 * unit).tolist())
+    (row,) = runs.compare().rows
+    assert 0 < row.p <= 1 and row.ci_low < row.diff < row.ci_high
+    assert 'class="range"' in write_report(runs.store, ["a", "b"]).read_text()
 
 
 def test_three_cells_are_ranked_in_the_report(runs):
