@@ -4,6 +4,7 @@ in a Docker sandbox, or in a network namespace that holds just loopback."""
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.agent_clis import FOLDER, MCP_SERVER, AgentScript, node_image_variables, npm_cache
-from support.provider import HANG, KEY
+from support.provider import HANG, KEY, Response
 from support.trials import write
 
 MODELS = {"claude-code": "anthropic/claude-opus-5-5", "codex": "openai/gpt-5.5"}
@@ -125,6 +126,21 @@ class InANamespace:
         verifier.grade("--yolo", "--mca", 1, "--model", MODELS[agent])
         assert verifier.criteria["works"]["samples"] == ["yes", "no"]
 
+    def test_it_calls_an_mcp_server_over_http(self, verifier, agent):
+        model = AgentScript(None, "the note says remote")
+
+        def script(request):
+            if request.path != "/mcp":
+                return model(request)
+            reply = subprocess.check_output([sys.executable, "-c", MCP_SERVER, "remote"], input=request.raw)
+            return Response(200 if reply else 202, reply)
+
+        server = '[[judge.mcp_servers]]\nname = "notes"\ntransport = "http"\nurl = "$NOTES/mcp"'
+        verifier.model(f'model = "{MODELS[agent]}"\n{server}', ASK, agent)
+        verifier.env["NOTES"] = verifier.provider.origin
+        verifier.provider.script = script
+        assert verifier.values() == [1]
+
     def test_an_agent_that_hangs_is_a_timeout(self, verifier, agent):
         verifier.model("timeout = 2", ASK, agent)
         verifier.provider.script = lambda request: HANG
@@ -145,6 +161,19 @@ class InANamespace:
 def test_an_agent_that_could_not_judge_well_is_refused(verifier, options, said):
     verifier.model(options, ASK, "claude-code")
     assert said in verifier.grade(code=2).stderr
+
+
+def test_without_npm_the_makers_script_is_run_and_is_given_no_key(verifier):
+    """A stand-in for curl hands over a script that records its call and installs nothing."""
+    programs = verifier.folder / "bin"
+    recorder = f'echo "$* key=$ANTHROPIC_API_KEY" > {verifier.folder}/called; echo no space >&2'
+    write(programs / "curl", f"#!/bin/sh\necho '{recorder}'").chmod(0o755)
+    (programs / "bash").symlink_to(shutil.which("bash"))
+    verifier.env |= {"PATH": str(programs), "XDG_CACHE_HOME": str(verifier.folder)}
+    verifier.model('version = "v2.0.1"', ASK, "claude-code")
+    said = verifier.grade(code=2).stderr
+    assert "no space" in said and "npm install --global @anthropic-ai/claude-code@2.0.1" in said
+    assert (verifier.folder / "called").read_text() == "2.0.1 key=\n"
 
 
 def test_an_agent_needs_credentials(verifier):
