@@ -88,6 +88,7 @@ class Judge:
             "paths": self.paths,
             "endpoints": {route.provider.name: route.base_url for route in self.routes},
             "files": {name: _meaning(self.folder / name, data) for name, data in self.files.items()},
+            "models": {route.provider.name: sorted(route.models) for route in self.routes},
             "agents": self.agents,
             "extras": self.extras,
             "runtime": runtime if self.rubric.runs_code else None,
@@ -112,6 +113,9 @@ def load_judge(folder: Path) -> Judge:
         except ValueError as error:
             raise InputError(f"{folder / judge.file}: {error}") from None
     models = [split_model(model) for judge in rubric.model_judges for model in judge.voters]
+    models += (
+        (table.provider, name.removeprefix(f"{table.provider}/")) for table in settings.models for name in table.models
+    )
     routes = [
         Route(PROVIDERS[table.provider], base_url(table), table.key, used)
         for table in settings.models

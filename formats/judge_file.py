@@ -33,6 +33,11 @@ class ModelTable(Struct, forbid_unknown_fields=True):
             raise ValueError(f"base_url: {error}") from None
 
 
+class JudgeModelTable(ModelTable):
+    models: list[str] = []
+    """Beyond those that the rubric names, for its own Python to call."""
+
+
 class JudgeSettings(Struct, forbid_unknown_fields=True):
     reads: Annotated[list[Read], Meta(min_length=1)]
     description: str = ""
@@ -42,7 +47,7 @@ class JudgeSettings(Struct, forbid_unknown_fields=True):
     memory_mb: Annotated[int, Meta(ge=64, le=1 << 20)] = 1024
     image: str | None = None
     extras: list[Extra] = []
-    model: ModelTable | list[ModelTable] = []
+    model: JudgeModelTable | list[JudgeModelTable] = []
     paths: dict[str, str] = {}
 
     def __post_init__(self) -> None:
@@ -52,7 +57,7 @@ class JudgeSettings(Struct, forbid_unknown_fields=True):
             raise ValueError("image: not the name of an image; write one like python:3.13-slim")
 
     @property
-    def models(self) -> list[ModelTable]:
+    def models(self) -> list[JudgeModelTable]:
         return self.model if isinstance(self.model, list) else [self.model]
 
 

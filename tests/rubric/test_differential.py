@@ -10,7 +10,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from support.generated import AGGREGATIONS, Generator, scripted, write_workspace
-from support.peers import OFFLINE, REWARDKIT, peer_environment
+from support.peers import OFFLINE
+from support.verifier import rewardkit_with_extras
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +62,7 @@ def test_rewards_and_details_are_rewardkits(verifier, site, seed):
         generator.tree(folder)
     verifier.provider.script = scripted
     theirs = verifier.folder / "theirs"
-    program = peer_environment(REWARDKIT, "pillow", "openpyxl", "typesafe-sdk") / "rewardkit"
+    program = rewardkit_with_extras() / "rewardkit"
     command = [program, *folders, "--workspace", verifier.app, "--output", theirs / "reward.json"]
     peer = subprocess.run(command, env=verifier.env | OFFLINE, cwd=verifier.app, capture_output=True, text=True)
     assert peer.returncode == 0, peer.stderr[-3000:]

@@ -11,9 +11,9 @@ import trustme
 
 from hemra.formats.details import parse_details
 from hemra.formats.rubric_folder import load_rubric
-from support.peers import REWARDKIT, peer_environment
 from support.provider import HANG, KEY, RESET, Provider, Response, error
 from support.trials import write
+from support.verifier import rewardkit_with_extras
 
 ASK = '[[criterion]]\ndescription = "Is it correct?"\n'
 EXISTS = "import rewardkit as rk\nrk.file_exists('a')"
@@ -150,7 +150,7 @@ def test_bedrock_is_reached_through_litellm(verifier):
     verifier.env |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
     assert "install hemra[litellm]" in verifier.grade(code=2).stderr
 
-    python = peer_environment(REWARDKIT, "boto3", "msgspec") / "python"
+    python = rewardkit_with_extras() / "python"
     for package in ("cli", "formats", "report", "rubric"):
         shutil.copytree(os.path.join(os.path.dirname(__file__), "../..", package), verifier.folder / "hemra" / package)
     places = ["--workspace", verifier.app, "--output", verifier.logs / "reward.json"]

@@ -16,6 +16,7 @@ from PIL import Image
 from support.generated import jev_reply
 from support.project import eventually
 from support.provider import KEY, error
+from support.replies import hello
 from support.trials import agent, trajectory, user, write
 
 MODELS = ["openai/gpt-5.5", "anthropic/claude-opus-5-5"]
@@ -331,3 +332,29 @@ def asked(workspace):
     judgment = verifier.judged("--sandbox", "local")
     assert [one["value"] for one in judgment["criteria"]] == [0, 1, 0.25] and judgment["calls"] == 2
     assert judgment["criteria"][0]["models"] == ["typesafe/jev-latest"]
+
+
+@pytest.mark.slow
+def test_a_criterion_calls_only_the_models_that_judge_toml_allows(project):
+    folder = project.judge(criteria=None)
+    source = """\
+import openai
+import rewardkit as rk
+
+@rk.criterion
+def asked(workspace, model):
+    try:
+        chunks = openai.OpenAI().chat.completions.create(model=model, messages=[], stream=True)
+    except openai.BadRequestError:
+        return False
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "Hello there"
+
+rk.asked("gpt-6-luna")
+rk.asked("gpt-5.5")
+"""
+    write(folder / "sdk.py", source)
+    write(folder / "judge.toml", (folder / "judge.toml").read_text() + 'models = ["openai/gpt-6-luna"]')
+    project.trial()
+    project.provider.script = hello
+    assert [one["value"] for one in project.judged("--sandbox", "local")["criteria"]] == [1, 0]
+    assert len(project.provider.requests) == 1

@@ -52,7 +52,7 @@ def write_workspace(app, rng):
         image.putpixel((rng.randrange(2), 0), 7)
         image.save(app / name)
     steps = (agent(tool=rng.choice(["bash", "edit"]), result="") for _ in range(rng.randint(1, 6)))
-    write(app / "trajectory.json", trajectory(user("Go."), *steps))
+    write(app / "trajectory.json", trajectory(user("Go."), agent(tool="bash", result=""), *steps))
 
 
 def built_in_calls(app, origin, rng):

@@ -4,9 +4,15 @@ import json
 import os
 import textwrap
 
+from .peers import REWARDKIT, peer_environment
 from .project import Project
 from .provider import KEY
 from .trials import write
+
+
+def rewardkit_with_extras():
+    """The `bin` folder of one environment for every test that needs rewardkit's extras or its LiteLLM."""
+    return peer_environment(REWARDKIT, "pillow", "openpyxl", "typesafe-sdk", "boto3", "msgspec")
 
 
 class Verifier(Project):
