@@ -123,8 +123,9 @@ def _unsupplied(check: Check, scene: Scene) -> str | None:
         path = relocate(absolute(named, scene.workspace), scene.brief.moved)
         if os.path.exists(absolute(named, scene.workspace)) or is_under(path, RUBRIC):
             continue
-        if reason := scene.brief.left_out.get(path):
-            return f"names {path}, which was left out of the evidence: {reason}"
+        for gap, reason in scene.brief.left_out.items():
+            if is_under(path, gap):
+                return f"names {path}, but {gap} was left out of the evidence: {reason}"
         if os.path.exists(path):
             return f"names {named}, which is at {path} here; name that instead"
         try:

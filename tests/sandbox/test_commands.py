@@ -213,6 +213,13 @@ def test_a_file_that_reads_never_supplies_is_a_failure_and_not_a_miss(judged):
     assert "add 'workspace' to `reads`" in errors[0] and "add 'trajectory' to `reads`" in errors[1]
 
 
+def test_a_file_that_was_left_out_is_a_failure_and_not_a_miss(project):
+    folder = project.judge(reads=["workspace"], criteria=None)
+    write(folder / "checks.py", 'import rewardkit as rk\nrk.file_not_exists("vendor/lib.py")')
+    (project.trial(files={}) / "artifacts/app/vendor").symlink_to(project.folder)
+    assert "/app/vendor was left out" in project.judged("--sandbox", "local", code=1)["detail"]
+
+
 @pytest.mark.docker
 @pytest.mark.slow
 def test_a_judges_image_is_built_from_its_dockerfile_with_the_extras_that_it_needs(project):
