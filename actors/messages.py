@@ -1,12 +1,13 @@
 """What the actors of a run say to each other."""
 
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ..formats.places import Read
 from ..sandbox.documents import Document
 from ..sandbox.evidence import Survey
 from ..store.journal import Journal
-from ..store.records import JudgmentStatus, Trial
+from ..store.records import Judgment, Trial
 from ..store.run import JudgmentRow
 
 
@@ -26,10 +27,8 @@ class Finished(NamedTuple):
     """Supervisor to scheduler. The judgment is on disk."""
 
     assignment: Assignment
-    judge: str
-    status: JudgmentStatus | None = None
-    """None where an earlier judgment stands."""
-    cause: str | None = None
+    judgment: Judgment | None
+    """None where an earlier one stands."""
 
 
 class Settled(NamedTuple):
@@ -38,8 +37,11 @@ class Settled(NamedTuple):
     run: str
     folder: str
     trial: str
-    judgments: dict[str, tuple[JudgmentStatus | None, str | None]]
-    """The status and cause of each judge that had to look at it."""
+    judgments: list[Judgment]
+    """Those that are new."""
+
+
+OnSettled = Callable[[Settled], Awaitable[None]]
 
 
 class Progress(NamedTuple):
@@ -57,6 +59,9 @@ class Progress(NamedTuple):
     to_run: int = 0
     """Trials that Harbor is to make."""
     ran: int = 0
+
+    def plus(self, other: "Progress") -> "Progress":
+        return Progress._make(mine + theirs for mine, theirs in zip(self, other, strict=True))
 
     @property
     def done(self) -> int:

@@ -15,16 +15,17 @@ from ..formats.trial_folder import TrialFolder, printable
 from ..formats.verdicts import PASSING_CAUSES
 from ..sandbox.documents import DOCUMENTS, Document
 from ..sandbox.evidence import survey
+from ..sandbox.interface import SandboxError
 from ..store.journal import Inbox, Journal, Outbox, post
 from ..store.records import JudgeApplied, Trial
 from ..store.run import JudgmentRow, StoredRun
-from .messages import Assignment, Finished, Progress, Settled
+from .messages import Assignment, Finished, OnSettled, Progress, Settled
 from .trial_reading import broken_trial
 from .verifier_reader import verifier_reader
 
 # Evidence is held in memory until its judgment ends. One judgment may be larger; then it runs alone.
 MAX_EVIDENCE_IN_FLIGHT = 128 << 20
-READERS_AT_ONCE = 64
+_READERS_AT_ONCE = 64
 
 
 class OpenRun(NamedTuple):
@@ -61,7 +62,7 @@ class Scheduler:
         self,
         supervisors: Mapping[str, Supervised],
         progress: Outbox[Progress],
-        settled: Outbox[Settled] | None,
+        settled: OnSettled | None,
         policy: Policy,
         redactor: Redactor,
     ) -> None:
@@ -77,18 +78,21 @@ class Scheduler:
         self._unsettled: dict[tuple[str, str], tuple[int, Settled]] = {}
         """For each run's trial folder: how many judgments it still waits for, and the others' results."""
 
-    async def collect(self, inbox: Inbox[Finished]) -> None:
+    async def collect(self, inbox: Inbox[Finished | SandboxError]) -> None:
         """Must be running for anything else here to finish."""
         with inbox:
-            async for finished in inbox:
-                run, trial = finished.assignment.run, finished.assignment.trial
-                await post(self._progress, Progress(**{finished.status or "standing": 1}))
+            async for message in inbox:
+                if isinstance(message, SandboxError):
+                    raise message
+                assignment, judgment = message
+                run, trial = assignment.run, assignment.trial
+                await post(self._progress, Progress(**{judgment.status if judgment else "standing": 1}))
                 if (key := (run, trial.folder)) in self._unsettled:
                     waiting_for, settled = self._unsettled[key]
-                    settled.judgments[finished.judge] = finished.status, finished.cause
+                    settled.judgments.extend([judgment] if judgment else [])
                     await self._count_down(key, waiting_for - 1, settled)
                 self._in_flight -= Counter([run])
-                self._bytes_in_flight -= finished.assignment.survey.size
+                self._bytes_in_flight -= assignment.survey.size
                 self._freed.set()
                 self._freed = anyio.Event()
 
@@ -103,8 +107,8 @@ class Scheduler:
 
     async def admit(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> None:
         """Returns once all their judgments are under way. `seen` is each trial's folder so far, by its id."""
-        for first in range(0, len(folders), READERS_AT_ONCE):
-            for trial, is_news in await self._read(run, folders[first : first + READERS_AT_ONCE]):
+        for first in range(0, len(folders), _READERS_AT_ONCE):
+            for trial, is_news in await self._read(run, folders[first : first + _READERS_AT_ONCE]):
                 if seen.setdefault(trial.id, trial.folder) != trial.folder:
                     detail = f"the same trial as {seen[trial.id]}, which is the one that counts"
                     trial = broken_trial(TrialFolder(trial.folder, self._redactor), trial.stamp, "duplicate", detail)
@@ -141,7 +145,7 @@ class Scheduler:
         ]
         if standing := max(len(order.judges), 1) - len(needed):
             await post(self._progress, Progress(standing=standing))
-        await self._count_down((run.name, trial.folder), len(needed), Settled(run.name, trial.folder, trial.name, {}))
+        await self._count_down((run.name, trial.folder), len(needed), Settled(run.name, trial.folder, trial.name, []))
         for judge, assignment in needed:
             await self.apply(run, judge)
             await self._assign(self._supervisors[judge.name].inbox, assignment)
@@ -153,7 +157,7 @@ class Scheduler:
             self._unsettled[key] = waiting_for, settled
         else:
             self._unsettled.pop(key, None)
-            await post(self._settled, settled)
+            await self._settled(settled)
 
     def _assignment(self, run: OpenRun, applied: JudgeApplied, trial: Trial, keep_history: bool) -> Assignment | None:
         if not applied.covers(trial.dataset):

@@ -13,7 +13,7 @@ from ..formats.trial_folder import NotRecorded, TrialFolder
 from ..formats.verdicts import Failed, Skipped
 from ..gateway.session import Session
 from ..sandbox.evidence import Evidence, collect
-from ..sandbox.interface import Sandboxes
+from ..sandbox.interface import SandboxError, Sandboxes
 from ..store.journal import Inbox, Outbox, post
 from ..store.records import Caller, Judgment, Reused
 from ..store.run import JudgmentRow
@@ -36,13 +36,15 @@ class Supervisor:
         self._redactor = redactor
         self._tasks = tasks
 
-    async def run(self, inbox: Inbox[Assignment], scheduler: Outbox[Finished]) -> None:
+    async def run(self, inbox: Inbox[Assignment], scheduler: Outbox[Finished | SandboxError]) -> None:
         """If cancelled, judgments under way leave no record but their calls, and are made again next time."""
 
         async def attend(assignment: Assignment) -> None:
-            judgment = await self._settle(assignment)
-            result = (judgment.status, judgment.cause) if judgment else (None, None)
-            await post(scheduler, Finished(assignment, self._judge.name, *result))
+            try:
+                await post(scheduler, Finished(assignment, await self._settle(assignment)))
+            except SandboxError as outage:
+                # Raised here, it would abandon this judge's sessions while the gateway still served them.
+                await post(scheduler, outage)
 
         with inbox, scheduler, self._gateway:
             async with anyio.create_task_group() as judgments:

@@ -10,5 +10,5 @@ async def tally(inbox: Inbox[Progress], show: Callable[[Progress], None]) -> Non
     total = Progress()
     with inbox:
         async for change in inbox:
-            total = Progress._make(before + more for before, more in zip(total, change, strict=True))
+            total = total.plus(change)
             show(total)

@@ -24,6 +24,10 @@ from ..store.records import Caller
 CALLER = "(verifier)"
 """In the call log. No judge can have this name."""
 
+# Under stock rewardkit, LiteLLM would otherwise try to fetch each of these.
+_FETCHED = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES", "AUTOROUTER_PRESETS")
+LITELLM_OFFLINE = {f"LITELLM_LOCAL_{name}": "True" for name in _FETCHED}
+
 Verify = Callable[[dict[str, str], list[str]], Awaitable[None]]
 """Runs the verifier with these variables, of which these values are secret, and returns when it has ended."""
 
@@ -56,8 +60,7 @@ class VerifierGuard:
             await verify({}, [])
             return None
         mark = os.urandom(8).hex()
-        # Stock rewardkit would otherwise try to fetch a price list as it starts.
-        variables = {MARK: mark, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        variables = {MARK: mark, **LITELLM_OFFLINE}
         try:
             async with fenced(self._engine, self._image, project, mark, forward=bool(self._routes)) as fence:
                 tried, troubles = await self._inside(fence, trial, variables, verify)

@@ -9,13 +9,14 @@ import anyio
 
 from ..actors.messages import Progress
 from ..actors.scheduler import OpenRun, Order, Policy
+from ..actors.works import Parts, Works
 from ..formats.errors import first_of
 from ..gateway.line import ProviderStop
 from ..gateway.session import Session
 from ..sandbox.interface import SandboxError
 from ..store.journal import Journal, Outbox, post
 from .planning import Plan
-from .wiring import Parts, Works, wired
+from .wiring import wired
 
 Source = Callable[[Outbox[str], Outbox[Session], Journal, Outbox[Progress]], Awaitable[str | None]]
 """Sends the folders of trials as they end, and returns why it stopped early, if it did."""

@@ -65,7 +65,7 @@ def plan_runs(
     plans: dict[str, Plan] = {}
     for job in jobs:
         plan = plans.setdefault(job.name, Plan(job.name, [], uses))
-        _check_name_is_free(store, job, plan)
+        check_name_is_free(store, job.name, job.folder, [other.folder for other in plan.jobs])
         plan.jobs.append(job)
     return list(plans.values())
 
@@ -93,15 +93,14 @@ def _still_there(folder: str) -> list[Job]:
         return []
 
 
-def _check_name_is_free(store: Store, job: Job, plan: Plan) -> None:
+def check_name_is_free(store: Store, name: str, folder: str, holders: list[str]) -> None:
     """Two jobs that only share a folder name must not become one run unasked. A job that moved may."""
-    holders = [other.folder for other in plan.jobs]
-    if not holders and store.holds(job.name):
-        with store.open(job.name) as run:
+    if not holders and store.holds(name):
+        with store.open(name) as run:
             holders = run.jobs()
-    if job.folder not in holders and (other := next(filter(os.path.isdir, holders), None)):
+    if folder not in holders and (other := next(filter(os.path.isdir, holders), None)):
         fix = "give this one its own with --name, or add it to that run with the same --name"
-        raise InputError(f"{job.folder}: the run name {job.name!r} is taken by {other}; {fix}")
+        raise InputError(f"{folder}: the run name {name!r} is taken by {other}; {fix}")
 
 
 def _from_file(

@@ -13,6 +13,7 @@ from msgspec import Struct
 from ..actors.messages import Progress
 from ..actors.rehearsal import Forecast, Rehearsal
 from ..actors.scheduler import Policy
+from ..actors.works import Parts, Writer
 from ..formats.errors import HemraError, InputError, first_of
 from ..formats.judge import Judge
 from ..formats.price_file import read_prices
@@ -31,7 +32,7 @@ from .driving import drive
 from .judges import JUDGES
 from .planning import Plan, plan_runs
 from .tasks import Tasks
-from .wiring import Parts, Writer, open_log
+from .wiring import open_log
 
 MAX_CONCURRENCY = 1024
 
@@ -92,8 +93,7 @@ def run(
 ) -> RunResult:
     """`sources` are job folders or one run file, or `tasks` takes their place. Bad input raises `InputError`
     before any call is made."""
-    if not 1 <= options.concurrency <= MAX_CONCURRENCY:
-        raise InputError(f"--concurrency: {options.concurrency} is out of range; choose 1 to {MAX_CONCURRENCY}")
+    check_concurrency(options.concurrency)
     if options.tasks and not options.tasks.is_dir():
         raise InputError(f"--tasks: {options.tasks} is not a folder; give the one that holds a folder per task")
     plans = plan_runs(store, sources, tasks, name, judges, judges_folder)
@@ -104,6 +104,11 @@ def run(
         )
     except* HemraError as group:
         raise first_of(group) from None
+
+
+def check_concurrency(concurrency: int) -> None:
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InputError(f"--concurrency: {concurrency} is out of range; choose 1 to {MAX_CONCURRENCY}")
 
 
 async def _perform(

@@ -18,6 +18,7 @@ from workload import instant_provider
 
 from support.engine import docker_engine
 from support.harbor import copy_example, harbor_variables, provider_beside_the_containers
+from support.peers import OFFLINE
 from support.project import Project
 from support.trials import write
 
@@ -42,7 +43,7 @@ def harbor_seconds(project, name, url):
         "agents": [{"name": "oracle"}, {"name": "nop"}],
         "datasets": [{"path": "examples/legal"}],
         "environment": {"extra_docker_compose": [str(no_grace)]},
-        "verifier": {"env": {"OPENAI_BASE_URL": url, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}},
+        "verifier": {"env": {"OPENAI_BASE_URL": url, **OFFLINE}},
     }
     command = ["harbor", "run", "--quiet", "--yes", "--config", write(project.folder / "job.json", config)]
     began = time.perf_counter()

@@ -17,10 +17,12 @@ _COMMANDS = {
     "compare": ("compare:compare", "Say which of two or more cells is better, and how surely."),
     "report": ("report:report", "Write runs as one self-contained HTML file."),
     "dashboard": ("dashboard:dashboard", "Browse runs, comparisons and verdicts."),
-    "runs": ("results:runs", "List the stored runs and their cells."),
+    "runs": ("runs:app", "List the stored runs and their cells."),
     "show": ("results:show", "Show a run's summary, or one trial."),
     "export": ("results:export", "Print a run with one line for each trial."),
     "calls": ("calls:calls", "Print the call log."),
+    "daemon": ("daemon:daemon", "Judge trials as they finish, and take submissions over HTTP."),
+    "status": ("status:status", "Say what the daemon is doing, and why any trial waits."),
     "grade": ("grade:grade", "Grade a workspace by a rewardkit rubric, as a task's verifier."),
     "gateway": ("gateway:app", "Serve the gateway alone, and manage its tokens."),
 }

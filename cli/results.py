@@ -1,4 +1,4 @@
-"""`hemra runs`, `show` and `export`."""
+"""`hemra show` and `export`."""
 
 import sys
 from typing import Literal
@@ -9,20 +9,9 @@ from ..api import results
 from ..report.export import export_trials, write_csv
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
-from .output import as_json, note, print_json, say
-from .summaries import print_cells, print_summaries
+from .output import as_json, print_json, say
+from .summaries import print_summaries
 from .trial_view import print_calls, print_trial
-
-
-def runs(*, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
-    """List the stored runs and their cells."""
-    summaries = [results.summary(Store(store), name) for name in Store(store).names()]
-    if json:
-        print_json(summaries)
-    elif summaries:
-        print_cells(summaries)
-    else:
-        note(f"There is no run in {store}. Start one with `hemra run JOB_DIR`, or try `hemra demo`.")
 
 
 def show(

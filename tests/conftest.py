@@ -43,6 +43,16 @@ def anyio_backend():
     return "trio"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the fault tests and the soak at their full size")
+
+
+@pytest.fixture
+def size(request):
+    """Chooses between a test's size in CI and its size under --long."""
+    return lambda quick, long: long if request.config.getoption("--long") else quick
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("docker") and not engine_runs():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Docker engine runs; tests/run starts one")

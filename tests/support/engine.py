@@ -23,9 +23,9 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hemr
 BASE_PYTHON = "3.13"
 
 
-def engine_runs():
+def engine_runs(host=None):
     with suppress(docker.errors.DockerException, OSError):
-        return docker.from_env().ping()
+        return (docker.DockerClient(host) if host else docker.from_env()).ping()
     return False
 
 
@@ -35,37 +35,65 @@ def download_wheels(folder, *requirements):
     subprocess.run([sys.executable, "-m", "pip", "download", *options, *requirements], check=True)
 
 
+class PrivateEngine:
+    """A dockerd of our own. It can be stopped and started again, and keeps its images."""
+
+    def __init__(self, folder):
+        self.host = f"unix://{folder}/docker.sock"
+        self._folder = folder
+        self._daemon = None
+
+    def start(self):
+        folder = self._folder
+        Path(folder, "daemon.json").write_text("{}")
+        places = [f"--data-root={folder}/data", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
+        # Its own /run keeps it away from any system containerd, and its own mounts go when it does.
+        script = 'mount -t tmpfs tmpfs /run && ip link set lo up && exec dockerd "$@"'
+        options = [*places, f"--config-file={folder}/daemon.json", f"--host={self.host}"]
+        command = ["unshare", "--net", "--mount", "sh", "-c", script, "sh", *options]
+        with open(f"{folder}/log", "w") as log:
+            self._daemon = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        deadline = time.monotonic() + 90
+        while not engine_runs(self.host):
+            if self._daemon.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"dockerd did not start:\n{Path(log.name).read_text()[-3000:]}")
+            time.sleep(0.2)
+
+    def stop(self):
+        self._daemon.terminate()
+        self._daemon.wait(120)
+
+
+def can_start_engine():
+    return os.geteuid() == 0 and all(map(shutil.which, ("dockerd", "mmdebstrap")))
+
+
+@contextmanager
+def private_engine():
+    """Yields the engine, and the variables that point HEMRA at it."""
+    with tempfile.TemporaryDirectory(prefix="hemra-engine-") as folder:
+        engine = PrivateEngine(folder)
+        try:
+            engine.start()
+            yield engine, {"DOCKER_HOST": engine.host, "HEMRA_BASE_IMAGE": _import_base(engine.host)}
+        finally:
+            engine.stop()
+
+
 @contextmanager
 def docker_engine():
     """Sets DOCKER_HOST and HEMRA_BASE_IMAGE if it starts an engine."""
     if engine_runs():
         yield
         return
-    if os.geteuid() != 0 or not shutil.which("dockerd"):
+    if not can_start_engine():
         sys.exit("No Docker engine runs. Start one, or run tests/run as root on Debian or Ubuntu for a private one.")
-    with tempfile.TemporaryDirectory(prefix="hemra-engine-") as folder, open(f"{folder}/log", "w") as log:
-        os.environ["DOCKER_HOST"] = f"unix://{folder}/docker.sock"
-        Path(folder, "daemon.json").write_text("{}")
-        places = [f"--data-root={folder}/data", f"--exec-root={folder}/run", f"--pidfile={folder}/pid"]
-        # Its own /run keeps it away from any system containerd, and its own mounts go when it does.
-        script = 'mount -t tmpfs tmpfs /run && ip link set lo up && exec dockerd "$@"'
-        options = [*places, f"--config-file={folder}/daemon.json", f"--host={os.environ['DOCKER_HOST']}"]
-        command = ["unshare", "--net", "--mount", "sh", "-c", script, "sh", *options]
-        daemon = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        try:
-            deadline = time.monotonic() + 90
-            while not engine_runs():
-                if daemon.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"dockerd did not start:\n{Path(log.name).read_text()[-3000:]}")
-                time.sleep(0.2)
-            os.environ["HEMRA_BASE_IMAGE"] = _import_base()
-            yield
-        finally:
-            daemon.terminate()
-            daemon.wait(120)
+    with private_engine() as (_, variables):
+        os.environ.update(variables)
+        yield
 
 
-def _import_base():
+def _import_base(host):
     msgspec = f"msgspec=={version('msgspec')}"
     archive = CACHE / f"base-{msgspec}.tar"
     if not archive.exists():
@@ -79,7 +107,7 @@ def _import_base():
                 tar.add(f"{work}/wheels", "./wheels")
             draft.replace(archive)
     offline = ["ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels PIP_BREAK_SYSTEM_PACKAGES=1"]
-    docker.from_env().api.import_image_from_file(str(archive), repository="hemra-test-base", changes=offline)
+    docker.APIClient(host).import_image_from_file(str(archive), repository="hemra-test-base", changes=offline)
     return "hemra-test-base"
 
 

@@ -7,13 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hemra.actors.verifier_guard import LITELLM_OFFLINE
+
 from .engine import CACHE
 
 REWARDKIT = "harbor-rewardkit==0.2.3"
 HARBOR = "harbor==0.26.0"
 
 # Without these, the peers reach for the internet as they start.
-OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HARBOR_TELEMETRY": "0"}
+OFFLINE = LITELLM_OFFLINE | {"HARBOR_TELEMETRY": "0"}
 
 
 def peer_environment(*requirements):

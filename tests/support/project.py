@@ -29,6 +29,7 @@ class Project:
         self.folder = folder
         self.provider = provider
         self.started = []
+        self.store = folder / ".hemra"
         self.job = folder / "jobs" / "strong"
         # Every base URL is set, so that no default is ever contacted.
         inherited = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "HEMRA_BASE_IMAGE")
@@ -86,12 +87,12 @@ class Project:
         return row["judges"][judge]
 
     def stored_bytes(self):
-        return b"".join(path.read_bytes() for path in (self.folder / ".hemra").rglob("*") if path.is_file())
+        return b"".join(path.read_bytes() for path in self.store.rglob("*") if path.is_file())
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=60, step=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        time.sleep(step)
     return result

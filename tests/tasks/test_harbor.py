@@ -210,7 +210,12 @@ def test_a_run_whose_first_verifiers_all_try_the_network_stops(project):
 
 
 def test_the_example_runs_stock_rewardkit_through_the_gateway(project):
-    copy_example(project.folder / "examples")
+    examples = copy_example(project.folder / "examples")
+    # One task asks Anthropic, for which LiteLLM has more that it would fetch.
+    for file in (examples / "legal/quorum/tests/quality/argument.toml", examples / "legal/quorum/task.toml"):
+        text = file.read_text().replace("openai/gpt-5.5", "anthropic/claude-opus-5-5")
+        file.write_text(text.replace("OPENAI", "ANTHROPIC"))
+    write(examples / "run.toml", (examples / "run.toml").read_text().replace("env = [", 'env = ["ANTHROPIC_API_KEY", '))
     project.provider.script = lambda request: request.verdict(
         "not found" not in request.text and "empty" not in request.text
     )

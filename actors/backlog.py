@@ -1,0 +1,136 @@
+"""The trials of one run that the daemon has yet to settle, and when each may next be tried. No I/O."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..formats.verdicts import PASSING_CAUSES
+from ..report.status import Wait, wait
+from .messages import Settled
+
+# Seven more tries, the last of them about three hours after the first.
+RETRY_SECONDS = tuple(2.0 * 4**number for number in range(7))
+
+
+class Wish(NamedTuple):
+    """Where some trials came from, and what is to be done with them."""
+
+    job: str
+    judges: tuple[tuple[str, tuple[str, ...] | None], ...]
+    """Each judge's name, and its datasets."""
+    rejudge: bool = False
+
+
+@dataclass(slots=True)
+class Waiting:
+    wishes: list[Wish]
+    """The first is next, or under way."""
+    since: float
+    tries: int = 0
+    cause: str | None = None
+    retry_at: float | None = None
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.waiting: dict[str, Waiting] = {}
+        """By folder, oldest first."""
+        self.taken: set[str] = set()
+        self.problem: str | None = None
+        """Why the run as a whole cannot go on."""
+        self._blocked_until = 0.0
+        self._ready: deque[str] = deque()
+        self._retries: list[tuple[float, str]] = []
+
+    def add(self, folder: str, wish: Wish, now: float) -> None:
+        """A trial that is under way is looked at again afterwards, since it may have changed."""
+        if (known := self.waiting.get(folder)) is None:
+            self.waiting[folder] = Waiting([wish], now)
+            self._ready.append(folder)
+        elif wish not in known.wishes[folder in self.taken :]:
+            known.wishes.append(wish)
+        if known and known.retry_at is not None:
+            self._make_ready(folder)
+
+    def take(self, most: int, now: float) -> tuple[Wish, list[str]] | None:
+        while self._retries and self._retries[0][0] <= now:
+            due, folder = heapq.heappop(self._retries)
+            if self._is_due_at(folder, due):
+                self._make_ready(folder)
+        if not self._ready or now < self._blocked_until:
+            return None
+        self.problem = None
+        wish = self.waiting[self._ready[0]].wishes[0]
+        folders: list[str] = []
+        while self._ready and len(folders) < most and self.waiting[self._ready[0]].wishes[0] == wish:
+            folders.append(self._ready.popleft())
+        self.taken.update(folders)
+        return wish, folders
+
+    @property
+    def next_due(self) -> float:
+        return max(self._blocked_until, 0.0 if self._ready else self._retries[0][0] if self._retries else math.inf)
+
+    def settle(self, settled: Settled, now: float) -> None:
+        if settled.folder not in self.taken:
+            return
+        self.taken.remove(settled.folder)
+        trial = self.waiting[settled.folder]
+        trial.cause = next((one.cause for one in settled.judgments if one.cause in PASSING_CAUSES), None)
+        if trial.cause and trial.tries < len(RETRY_SECONDS):
+            trial.retry_at = now + RETRY_SECONDS[trial.tries]
+            trial.tries += 1
+            heapq.heappush(self._retries, (trial.retry_at, settled.folder))
+        elif trial.wishes[1:]:
+            self.waiting[settled.folder] = Waiting(trial.wishes[1:], trial.since)
+            self._ready.append(settled.folder)
+        else:
+            del self.waiting[settled.folder]
+
+    def put_back(self, folders: Collection[str]) -> None:
+        self._ready.extendleft(sorted(folders, reverse=True))
+        self.taken -= set(folders)
+
+    def block(self, problem: str, until: float) -> None:
+        self.problem, self._blocked_until = problem, until
+
+    def cancel(self) -> int:
+        """Drops all that is not under way, and returns how many trials that was."""
+        dropped = len(self.waiting) - len(self.taken)
+        last_try = len(RETRY_SECONDS)
+        self.waiting = {
+            key: Waiting(it.wishes[:1], it.since, last_try) for key, it in self.waiting.items() if key in self.taken
+        }
+        self._ready.clear()
+        self._retries.clear()
+        return dropped
+
+    def waits(self, now: float) -> list[Wait]:
+        retries = [(due, folder) for due, folder in sorted(self._retries) if self._is_due_at(folder, due)]
+        waits = [wait("judging", "under way, or next for a free place", sorted(self.taken))]
+        if self.problem:
+            waits.append(wait("blocked", self.problem, self._ready))
+        else:
+            waits.append(wait("queued", "waiting for a free place", self._ready))
+        if retries:
+            due, folder = retries[0]
+            why = f"failed ({self.waiting[folder].cause}); the next try is in {max(due - now, 0):.0f} s"
+            waits.append(wait("retry", why, [folder for _, folder in retries]))
+        return [one for one in waits if one.count]
+
+    def _is_due_at(self, folder: str, due: float) -> bool:
+        return folder in self.waiting and self.waiting[folder].retry_at == due
+
+    def forgive(self) -> None:
+        """After an outage, the failures that led up to it do not count."""
+        for folder, trial in self.waiting.items():
+            trial.tries = 0
+            if trial.retry_at is not None:
+                self._make_ready(folder)
+
+    def _make_ready(self, folder: str) -> None:
+        self.waiting[folder].retry_at = None
+        self._ready.append(folder)

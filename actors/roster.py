@@ -1,0 +1,57 @@
+"""The judges that a daemon has in use. An edit takes over only once it has proved to load and to start."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ..formats.errors import InputError
+from ..formats.judge import Judge, load_judge
+from ..gateway.keys import read_keys
+from ..report.status import JudgeStatus
+
+Tell = Callable[..., None]
+"""Reports an event: its name, and its facts as keywords."""
+
+
+class Roster:
+    def __init__(self, judges: Iterable[Judge], tell: Tell) -> None:
+        self.in_use = {judge.name: judge for judge in judges}
+        self.offered: dict[str, Judge] = {}
+        self.problems: dict[str, str] = {}
+        self.folders: dict[str, Path] = {name: judge.folder for name, judge in self.in_use.items()}
+        self._tell = tell
+
+    def reload(self, name: str) -> None:
+        try:
+            read_keys([judge := load_judge(self.folders[name])])
+        except InputError as error:
+            self._refuse(name, str(error))
+        else:
+            self.offer(judge)
+
+    def offer(self, judge: Judge) -> None:
+        self.folders[judge.name] = judge.folder
+        self.problems.pop(judge.name, None)
+        self.offered.pop(judge.name, None)
+        if judge != self.in_use.get(judge.name):
+            self.offered[judge.name] = judge
+
+    def take_offers(self) -> dict[str, Judge]:
+        offers, self.offered = self.offered, {}
+        return offers
+
+    def accept(self, offers: dict[str, Judge]) -> None:
+        self.in_use |= offers
+        for name in offers:
+            self._tell("judge_loaded", judge=name)
+
+    def refuse(self, offers: Iterable[str], problem: str) -> None:
+        for name in offers:
+            self._refuse(name, problem)
+
+    def statuses(self) -> list[JudgeStatus]:
+        versions = {name: str(judge.settings.version) for name, judge in self.in_use.items()}
+        return [JudgeStatus(name, versions.get(name), self.problems.get(name)) for name in sorted(self.folders)]
+
+    def _refuse(self, name: str, problem: str) -> None:
+        self.problems[name] = problem
+        self._tell("judge_broken", judge=name, problem=problem, last_good_stays=name in self.in_use)

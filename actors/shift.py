@@ -1,0 +1,113 @@
+"""One shift of the daemon: feeds every run's backlog to one wiring of the actors, with one set of judges."""
+
+import math
+import time
+from collections.abc import Mapping
+
+import anyio
+
+from ..formats.errors import HemraError
+from ..formats.judge import Judge
+from .backlog import Backlog, Wish
+from .scheduler import OpenRun, Order
+from .works import Works
+
+_RUNS_AT_ONCE = 64
+_TRIALS_AT_ONCE = 8
+# A run is closed when it falls idle, so that another process may write to it or remove it.
+_LINGER_SECONDS = 1.0
+_BLOCKED_SECONDS = 2.0
+_MAX_UNINDEXED = 5000
+
+
+class Bell:
+    """Wakes all who wait, whenever a backlog changes."""
+
+    def __init__(self) -> None:
+        self._rung = anyio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+        self._rung = anyio.Event()
+
+    async def wait(self, until: float = math.inf) -> None:
+        with anyio.move_on_after(max(until - time.time(), 0)):
+            await self._rung.wait()
+
+
+class Shift:
+    def __init__(self, works: Works, judges: Mapping[str, Judge], backlogs: dict[str, Backlog], bell: Bell) -> None:
+        self._works = works
+        self._judges = judges
+        self._backlogs = backlogs
+        self._bell = bell
+        self._feeding: dict[str, anyio.CancelScope] = {}
+        self._is_ending = False
+
+    def end(self) -> None:
+        """Admit no more. `run` returns once the judgments under way have ended."""
+        self._is_ending = True
+        for scope in self._feeding.values():
+            scope.cancel()
+        self._bell.ring()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as feeders:
+            while not self._is_ending:
+                now = time.time()
+                resting = {name: backlog for name, backlog in self._backlogs.items() if name not in self._feeding}
+                for name in (name for name, backlog in resting.items() if not backlog.waiting):
+                    del self._backlogs[name]
+                due = sorted(
+                    (len(backlog.waiting), name) for name, backlog in resting.items() if backlog.next_due <= now
+                )
+                for _, name in due[: _RUNS_AT_ONCE - len(self._feeding)]:
+                    self._feeding[name] = anyio.CancelScope()
+                    feeders.start_soon(self._attend, name, resting[name])
+                await self._bell.wait(min((b.next_due for b in resting.values() if b.next_due > now), default=math.inf))
+
+    async def _attend(self, name: str, backlog: Backlog) -> None:
+        try:
+            run = self._works.open(name)
+        except HemraError as error:  # Another writer holds it, or its log is damaged. Other runs go on.
+            backlog.block(str(error), time.time() + _BLOCKED_SECONDS)
+        else:
+            with self._feeding[name]:
+                await self._feed(run, backlog)
+            await self._works.close(run)
+        del self._feeding[name]
+        self._bell.ring()
+
+    async def _feed(self, run: OpenRun, backlog: Backlog) -> None:
+        orders: dict[Wish, Order] = {}
+        unindexed: set[str] = set()
+        idle_since = time.time()
+        while backlog.taken or backlog.next_due <= time.time() or time.time() < idle_since + _LINGER_SECONDS:
+            if (batch := backlog.take(_TRIALS_AT_ONCE, time.time())) is None:
+                await self._bell.wait(min(backlog.next_due, time.time() + _LINGER_SECONDS))
+                continue
+            wish, folders = batch
+            if missing := [name for name, _ in wish.judges if name not in self._judges]:
+                backlog.put_back(folders)
+                backlog.block(f"the judge {missing[0]} is not in use yet", time.time() + _BLOCKED_SECONDS)
+                continue
+            if wish not in orders:
+                orders[wish] = await self._order(run, wish)
+            # The index lags the log, and must know of a trial's last judgment before that is looked at again.
+            if not unindexed.isdisjoint(folders) or len(unindexed) > _MAX_UNINDEXED + len(backlog.taken):
+                run.stored.catch_up()
+                unindexed = set(backlog.taken)
+            unindexed.update(folders)
+            await self._works.scheduler.admit(run, orders[wish], folders, {})
+            idle_since = time.time()
+
+    async def _order(self, run: OpenRun, wish: Wish) -> Order:
+        judges = [
+            self._works.application(self._judges[name], list(sets) if sets else None) for name, sets in wish.judges
+        ]
+        await self._works.add_jobs(run, [wish.job])
+        for judge in judges:
+            # Otherwise a new version takes over with the first trial that needs it, and a finished run stays as it is.
+            if wish.rejudge or judge.name not in run.applied:
+                await self._works.scheduler.apply(run, judge)
+        return Order(judges, keep_history=not wish.rejudge)

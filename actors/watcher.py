@@ -1,0 +1,75 @@
+"""The watcher: tells the dispatcher which trials have finished, and which judges have been edited."""
+
+import itertools
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from .watch_list import Root, Sighting, WatchList
+
+_TICK_SECONDS = 0.2
+_TICKS_FOR_JUDGES = 5
+
+
+class Sighted(NamedTuple):
+    finished: list[Sighting]
+    unfinished: list[Sighting]
+
+
+class Edited(NamedTuple):
+    judge: str
+
+
+async def watcher(
+    roots: list[Root], judges: Callable[[], dict[str, Path]], send: Callable[[Sighted | Edited], Awaitable[None]]
+) -> None:
+    """Runs until it is cancelled. `judges` gives the folders of the judges in use."""
+    trials = WatchList(roots)
+    edits = _Edits()
+    unfinished: list[Sighting] = []
+
+    def look(folders: dict[str, Path]) -> tuple[Sighted, list[str]]:
+        return Sighted(trials.look(), trials.unfinished()), edits.look(folders)
+
+    for tick in itertools.count():
+        # In a thread that may be left behind: a network file system can hang.
+        folders = {} if tick % _TICKS_FOR_JUDGES else judges()
+        sighted, edited = await anyio.to_thread.run_sync(look, folders, abandon_on_cancel=True)
+        for name in edited:
+            await send(Edited(name))
+        if sighted.finished or sighted.unfinished != unfinished:
+            unfinished = sighted.unfinished
+            await send(sighted)
+        await anyio.sleep(_TICK_SECONDS)
+
+
+class _Edits:
+    """An edit is reported once its files have stayed the same from one look to the next."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, object] = {}
+        self._reported: dict[str, object] = {}
+
+    def look(self, folders: dict[str, Path]) -> list[str]:
+        edited = []
+        for name, folder in folders.items():
+            stamps = _stamps(folder)
+            if stamps == self._last.get(name) and stamps != self._reported.get(name):
+                self._reported[name] = stamps
+                edited.append(name)
+            self._last[name] = stamps
+        return edited
+
+
+def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
+    stamps = {}
+    for parent, _, names in os.walk(folder):
+        for path in (f"{parent}/{name}" for name in names):
+            with suppress(OSError):
+                status = os.stat(path)
+                stamps[path] = status.st_ctime_ns, status.st_size
+    return stamps

@@ -1,0 +1,52 @@
+"""Looks after a store: its daemon's state, and the space that runs take."""
+
+import os
+import shutil
+import time
+
+import msgspec
+
+from ..formats.errors import InputError, suggest
+from ..report.status import HEARTBEAT_SECONDS, Status
+from ..store.daemon_folder import DaemonFolder
+from ..store.folder import Store
+from ..store.log import StoreError, take_lock
+
+_MISSED_BEATS = 5
+
+
+def daemon_status(store: Store) -> Status | None:
+    """What the store's daemon last said. None if it never had one."""
+    status = DaemonFolder(store.root).load("status", Status)
+    if (
+        status
+        and status.state != "stopped"
+        and (age := time.time() - status.heartbeat) > _MISSED_BEATS * HEARTBEAT_SECONDS
+    ):
+        why = f"no heartbeat for {age:,.0f} s: it was killed, it hangs, or its disk is full"
+        return msgspec.structs.replace(status, state="silent", why=why)
+    return status
+
+
+def remove_run(store: Store, name: str, *, with_trials: bool = False) -> int:
+    """Returns the bytes freed. A damaged run can be removed too."""
+    if not store.holds(name):
+        raise InputError(f"{store.root}: no run is called {name!r}; {suggest(name, store.names())}")
+    folder = store.log_path(name).parent
+    if (folder / "harbor").is_dir() and not with_trials:
+        fix = "move that away first, or add --with-trials"
+        raise InputError(f"{name}: its trials are in {folder / 'harbor'}, and nowhere else; {fix}")
+    reports = [file for file in store.root.glob("reports/*.html") if f"+{folder.name}+" in f"+{file.stem}+"]
+    try:
+        lock = take_lock(store.log_path(name).with_suffix(".lock"))
+        try:
+            size = sum(file.lstat().st_size for file in (*folder.rglob("*"), *reports) if not file.is_dir())
+            store.log_path(name).unlink()  # First: without its log, what is left is no run.
+            shutil.rmtree(folder)
+        finally:
+            os.close(lock)
+        for report in reports:
+            report.unlink()
+    except OSError as error:
+        raise StoreError(f"{error.filename}: cannot be removed: {error.strerror}; check its permissions") from None
+    return size

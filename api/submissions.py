@@ -1,0 +1,95 @@
+"""Work that is handed to the daemon over HTTP. It is on disk from its acceptance until its runs are settled."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, Struct
+
+from ..actors.backlog import Wish
+from ..actors.dispatcher import Submit, ToDispatcher
+from ..formats.errors import InputError
+from ..gateway.keys import read_keys
+from ..store.daemon_folder import DaemonFolder
+from ..store.folder import Store
+from ..store.journal import Outbox
+from ..store.log import StoreError
+from .judges import JUDGES
+from .planning import Plan, plan_runs
+from .tasks import Tasks
+
+
+class Submission(Struct, forbid_unknown_fields=True):
+    jobs: Annotated[list[str], Meta(min_length=1, max_length=1000, description="Folders on the daemon's machine.")]
+    name: Annotated[str | None, Meta(description="By default, each job is a run named after its folder.")] = None
+    judges: Annotated[list[str] | None, Meta(description="By default, the daemon's own.")] = None
+    rejudge: Annotated[bool, Meta(description="Also judge what an earlier version of a judge has.")] = False
+
+
+class Accepted(Struct):
+    trials: dict[str, int]
+    """By run."""
+
+
+class _Open(Struct):
+    submission: Submission
+    runs: set[str]
+
+
+class Submissions:
+    def __init__(self, store: Store, default_judges: list[str], dispatcher: Outbox[ToDispatcher]) -> None:
+        self._store = store
+        self._folder = DaemonFolder(store.root)
+        self._default_judges = default_judges
+        self._dispatcher = dispatcher
+        self._open: list[_Open] = []
+
+    async def accept(self, submission: Submission) -> Accepted:
+        if submission.judges is None:
+            submission.judges = self._default_judges
+        plans = await anyio.to_thread.run_sync(self._plan, submission)
+        opened = [*self._open, _Open(submission, {plan.name for plan in plans})]
+        self._folder.save("submissions", opened, durably=True)
+        self._open = opened
+        await self._send(submission, plans)
+        return Accepted({plan.name: len(plan.folders) for plan in plans})
+
+    async def resume(self) -> list[str]:
+        """Takes up what the last daemon left. Returns why any of it cannot be."""
+        problems, resumed = [], []
+        for left in self._folder.load("submissions", list[_Open]) or ():
+            try:
+                resumed.append(
+                    (left.submission, [plan for plan in self._plan(left.submission) if plan.name in left.runs])
+                )
+            except InputError as error:
+                problems.append(str(error))
+        self._open = [_Open(submission, {plan.name for plan in plans}) for submission, plans in resumed]
+        for submission, plans in resumed:
+            await self._send(submission, plans)
+        return problems
+
+    def forget(self, run: str) -> None:
+        if any(run in one.runs for one in self._open):
+            self._open = [_Open(one.submission, left) for one in self._open if (left := one.runs - {run})]
+            with suppress(StoreError):  # Taking it up again after a restart would cost nothing.
+                self._folder.save("submissions", self._open, durably=True)
+
+    def _plan(self, submission: Submission) -> list[Plan]:
+        for job in submission.jobs:
+            if "\0" in job or not os.path.isdir(job):
+                raise InputError(f"jobs: {job!r} is not a folder on the daemon's machine; give a Harbor job's")
+        judges = submission.judges or []
+        plans = plan_runs(self._store, [Path(job) for job in submission.jobs], Tasks(), submission.name, judges, JUDGES)
+        for plan in plans:
+            self._store.log_path(plan.name)
+            read_keys(use.judge for use in plan.judges.values())
+        return plans
+
+    async def _send(self, submission: Submission, plans: list[Plan]) -> None:
+        for plan in plans:
+            judges = tuple((name, None) for name in plan.judges)
+            wishes = [(Wish(job.folder, judges, submission.rejudge), job.trials) for job in plan.jobs]
+            await self._dispatcher.send(Submit(plan.name, wishes, [use.judge for use in plan.judges.values()]))

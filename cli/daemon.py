@@ -1,0 +1,44 @@
+"""`hemra daemon`."""
+
+from pathlib import Path
+
+from ..api.daemon import DaemonOptions, serve_daemon
+from ..store.folder import Store
+from .options import DEFAULT_STORE, SandboxOption, StoreOption
+from .output import note
+
+_DEFAULTS = DaemonOptions()
+
+
+def daemon(
+    run_file: Path | None = None,
+    /,
+    *,
+    watch: tuple[Path, ...] = (),
+    judge: tuple[str, ...] = (),
+    listen: str = _DEFAULTS.listen,
+    sandbox: SandboxOption = "auto",
+    concurrency: int = _DEFAULTS.concurrency,
+    drain_sec: float = _DEFAULTS.drain_seconds,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Judge trials as they finish, take submissions over HTTP, and serve the dashboard. It logs JSON lines.
+
+    Parameters
+    ----------
+    run_file
+        A run file, whose `jobs` are watched as one run.
+    watch
+        A job's folder, or a folder of jobs. Repeatable.
+    judge
+        A judge in ./judges. Repeatable.
+    listen
+        HOST:PORT. Every request needs the token: HEMRA_DASHBOARD_TOKEN, or else the one in the store's daemon/token.
+    concurrency
+        Judgments under way at once, over all runs.
+    drain_sec
+        How long the judgments under way get to finish after SIGTERM. A second signal ends them at once.
+    """
+    serve_daemon(
+        Store(store), run_file, watch, judge, DaemonOptions(listen, sandbox, concurrency, max(drain_sec, 0)), note
+    )

@@ -1,0 +1,41 @@
+"""`hemra runs`."""
+
+from cyclopts import App
+
+from ..api import results
+from ..api.housekeeping import remove_run
+from ..store.folder import Store
+from .options import DEFAULT_STORE, JsonOption, StoreOption
+from .output import note, print_json, say
+from .summaries import print_cells
+
+app = App(name="runs", help="List the stored runs and their cells, or remove one.")
+
+
+@app.default
+def runs(*, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """List the stored runs and their cells."""
+    summaries = [results.summary(Store(store), name) for name in Store(store).names()]
+    if json:
+        print_json(summaries)
+    elif summaries:
+        print_cells(summaries)
+    else:
+        note(f"There is no run in {store}. Start one with `hemra run JOB_DIR`, or try `hemra demo`.")
+
+
+@app.command
+def remove(
+    run: str, /, *, with_trials: bool = False, json: JsonOption = False, store: StoreOption = DEFAULT_STORE
+) -> None:
+    """Delete a run's verdicts, calls and reports. Job folders outside the store are not touched.
+
+    Parameters
+    ----------
+    run
+        The run's whole name.
+    with_trials
+        For a run whose tasks HEMRA ran: delete those trials too.
+    """
+    freed = remove_run(Store(store), run, with_trials=with_trials)
+    print_json({"run": run, "bytes": freed}) if json else say(f"Removed {run}, and freed {freed / 1e6:,.1f} MB.")
