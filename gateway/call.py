@@ -75,9 +75,11 @@ class Answer(NamedTuple):
 def started(
     caller: Caller, provider: str, path: str, model: str | None, request: str, worst: float | None = None
 ) -> CallStarted:
+    now = time.time()
     return CallStarted(
-        id=os.urandom(10).hex(),
-        at=time.time(),
+        # In order of time, so that the index grows at its end and not all over.
+        id=f"{int(now * 1000):012x}{os.urandom(6).hex()}",
+        at=now,
         caller=caller,
         provider=provider,
         path=path,

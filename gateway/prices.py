@@ -103,7 +103,7 @@ def _rates(above: int, price: Price) -> Rates:
 
 @lru_cache(maxsize=1024)
 def _listed_tariff(provider: str, model: str, hour: int) -> Tariff | None:
-    """The library's own sums take longer than all the rest of a call. Listed prices can change on a set date."""
+    """Plain numbers, as the library's own sums are slow for every call. A price can change on a set date."""
     if (listing := _listing(provider, model)) is None:
         return None
     prices = listing.get_prices(datetime.fromtimestamp(hour * 3600, UTC))

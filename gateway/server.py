@@ -89,7 +89,7 @@ class Server:
         self._turning_away -= 1
 
     async def _sweep(self) -> None:
-        """One task looks after all connections: a watcher for each call would cost a fifth of the throughput."""
+        """One task looks after all connections, so that a call need not start a watcher of its own."""
         while True:
             await trio.sleep(_SWEEP_SECONDS)
             self._proxy.refresh()
