@@ -23,8 +23,8 @@ from urllib.parse import urlsplit
 
 from workload import instant_provider
 
-from support.gateway import LITELLM_OFFLINE, serving
-from support.peers import peer_environment
+from support.gateway import serving
+from support.peers import OFFLINE, peer_environment
 from support.project import Project, eventually
 from support.replies import events
 
@@ -89,7 +89,7 @@ def litellm(provider):
         json.dump(settings | {"general_settings": {"master_key": key}}, config)
         config.flush()
         options = ["--config", config.name, "--host", "127.0.0.1", "--port", str(port), "--num_workers", "1"]
-        env = {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "OPENAI_BASE_URL": provider.url} | LITELLM_OFFLINE
+        env = {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "OPENAI_BASE_URL": provider.url} | OFFLINE
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         command = [peer_environment(LITELLM) / "litellm", *options, "--telemetry", "False"]
         with subprocess.Popen(command, env=env, **quiet) as process:

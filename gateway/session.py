@@ -171,6 +171,8 @@ class SessionDesk(Desk):
             if has_share:
                 self._share.settle(worst, *spent)
             self.quota.settle(1, 0, spent[0])
+            if call.ask.listener and attempt.outcome == "cancelled":
+                self._tasks.start_soon(self._tell_abandoned)
         return attempt, sent_at
 
     async def _wait_for_share(self, worst: int) -> None:
@@ -202,6 +204,10 @@ class SessionDesk(Desk):
     async def _tell_held(self) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
         await self._tell(Held(self._held > 0))
+
+    async def _tell_abandoned(self) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()  # The end of the session abandons calls too.
+        await self._tell(Failed("timeout", "the program gave up on a model call before it was answered"))
 
     async def _tell(self, message: FromGateway) -> None:
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # The owner was cancelled first.

@@ -8,8 +8,7 @@ import openai
 import pytest
 from typesafe_sdk import Noul, TypeSafeClient
 
-from support.gateway import LITELLM_OFFLINE
-from support.peers import REWARDKIT, peer_environment
+from support.peers import OFFLINE, REWARDKIT, peer_environment
 from support.project import CRITERIA
 from support.provider import KEY, RESET, Stream
 from support.replies import events
@@ -101,7 +100,7 @@ def test_stock_rewardkit_grades_through_it(gateway, token, provider, tmp_path):
     for name, model in (("gpt", "openai/gpt-5.5"), ("claude", "anthropic/claude-opus-5-5")):
         write(tmp_path / f"tests/{name}/quality.toml", f'[judge]\njudge = "{model}"\nfiles = ["answer.md"]\n{CRITERIA}')
     workspace = write(tmp_path / "app/answer.md", "Six years.").parent
-    env = LITELLM_OFFLINE | {"OPENAI_BASE_URL": f"{gateway.origin}/v1", "ANTHROPIC_BASE_URL": gateway.origin}
+    env = OFFLINE | {"OPENAI_BASE_URL": f"{gateway.origin}/v1", "ANTHROPIC_BASE_URL": gateway.origin}
     env |= {"OPENAI_API_KEY": token, "ANTHROPIC_API_KEY": token}
     command = [peer_environment(REWARDKIT) / "rewardkit", tmp_path / "tests", "--workspace", workspace]
     subprocess.run([*command, "--output", tmp_path / "reward.json"], cwd=workspace, env=env, check=True)

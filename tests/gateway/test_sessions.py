@@ -181,8 +181,22 @@ async def test_closing_a_tunnel_ends_its_call(run, provider):
         while b"Hello" not in (await guest.next(Tunnel)).data:
             pass
         await guest.calls.send(Tunnel(1, b""))
-        assert await guest.next(Tunnel) == Tunnel(1, b"")
+        told = [await guest.answers.receive() for _ in range(2)]
+    assert Tunnel(1, b"") in told and [one.cause for one in told if isinstance(one, Failed)] == ["timeout"]
     assert [(call.outcome, call.usage, call.cost) for call in run.ended] == [("cancelled", None, None)]
+
+
+async def test_hanging_up_after_the_last_event_is_no_failure(run, provider):
+    provider.script = lambda request: Stream([*events("responses"), HANG])
+    async with run.open(), run.guest() as guest:
+        await guest.send(1, {"model": "gpt-5.5", "input": "Hi", "stream": True}, "/v1/responses")
+        while b"response.completed" not in (await guest.next(Tunnel)).data:
+            pass
+        await guest.calls.send(Tunnel(1, b""))
+        assert await guest.next(Tunnel) == Tunnel(1, b"")
+        provider.script = hello
+        await guest.call()
+    assert not guest.others and [call.outcome for call in run.ended] == ["answered"] * 2
 
 
 async def test_a_sandbox_cannot_open_connections_without_end(run):

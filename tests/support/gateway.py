@@ -7,12 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from .peers import OFFLINE
 from .project import eventually
-
-_LITELLM_LISTS = ("ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
-# LiteLLM downloads each of these lists unless it is told to use its own copy.
-LITELLM_OFFLINE = OFFLINE | {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_LISTS}
 
 CHAT_PATH = "/v1/chat/completions"
 CHAT = {"model": "gpt-5.5", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1000}
