@@ -9,7 +9,19 @@ import msgspec
 
 from .columns import Measure, Packed, key, pack_judgment, pack_trial
 from .log import FIRST_RECORD, LogReader, StoreError
-from .records import Blob, CallEnded, CallStarted, JobAdded, JudgeApplied, Judgment, Kept, Record, Reused, Trial
+from .records import (
+    Blob,
+    CallEnded,
+    CallStarted,
+    JobAdded,
+    JudgeApplied,
+    Judgment,
+    Kept,
+    Record,
+    Reused,
+    Trial,
+    Withdrawn,
+)
 
 R = TypeVar("R", bound=Record)
 
@@ -49,14 +61,16 @@ class Index:
         self.log = LogReader(log)
         try:
             try:
-                self._open()
-            except sqlite3.OperationalError:
-                raise
+                self._open(self._path)
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+                    raise
+                self._open(":memory:")  # A store that cannot be written can still be read.
             except sqlite3.DatabaseError:
                 self._database.close()
                 for part in self._path.parent.glob(f"{self._path.name}*"):
                     part.unlink()
-                self._open()
+                self._open(self._path)
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
@@ -93,19 +107,22 @@ class Index:
         """Index what is new, and return where the last whole record ends. The log's writer says how
         much is on disk; any other caller syncs first, so that nothing shown can be lost."""
         try:
-            if self.row("SELECT log, end FROM position") == (self.log.id, size := synced or self.log.size()):
-                return size
-            if synced is None:
-                self.log.sync()
-            with self._database:
-                self._database.execute("BEGIN IMMEDIATE")
-                return self._index_up_to(size)
+            return self._catch_up(synced)
         except sqlite3.OperationalError as error:
             raise self._failed(error) from None
 
-    def _open(self) -> None:
+    def _catch_up(self, synced: int | None) -> int:
+        if self.row("SELECT log, end FROM position") == (self.log.id, size := synced or self.log.size()):
+            return size
+        if synced is None:
+            self.log.sync()
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            return self._index_up_to(size)
+
+    def _open(self, path: Path | str) -> None:
         # The dashboard reads from worker threads, one at a time.
-        self._database = sqlite3.connect(self._path, timeout=120, isolation_level=None, check_same_thread=False)
+        self._database = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
         script = ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL"]
         if self.row("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL")[0] == 0:
             script.append("BEGIN IMMEDIATE")
@@ -113,7 +130,7 @@ class Index:
             script += (f"CREATE INDEX IF NOT EXISTS {name} ON {shape}" for name, shape in _INDEXES.items())
             script.append("COMMIT")
         self._database.executescript(";".join(script))
-        self.catch_up()
+        self._catch_up(None)
 
     def _index_up_to(self, size: int) -> int:
         log, end = self.row("SELECT log, end FROM position") or (None, 0)
@@ -149,6 +166,8 @@ class Index:
                     *(record.status, record.cause, record.reward, at),
                     *self._columns(pack_trial(at, record)),
                 )
+            case Withdrawn():
+                self._database.execute("DELETE FROM trials WHERE id = ?", (record.trial,))
             case Kept():
                 self._put("kept", record.trial, record.read, at)
             case Judgment():

@@ -83,6 +83,12 @@ class Trial(Event, kw_only=True):
         return overall(self.rewards)
 
 
+class Withdrawn(Event, kw_only=True):
+    """The trial was removed from its job to be run again, and no longer counts."""
+
+    trial: str
+
+
 class Kept(Event, kw_only=True):
     """An output, instruction or trajectory that a judge read. It outlives the job's folder."""
 
@@ -190,4 +196,4 @@ class CallEnded(Event, kw_only=True):
 
 UNCOUNTED: tuple[CallOutcome, ...] = ("turned_away", "refused")
 
-Record = Blob | JobAdded | JudgeApplied | Trial | Kept | Judgment | Reused | CallStarted | CallEnded
+Record = Blob | JobAdded | JudgeApplied | Trial | Withdrawn | Kept | Judgment | Reused | CallStarted | CallEnded

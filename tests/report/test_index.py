@@ -1,0 +1,34 @@
+import json
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from hemra.store.log import LogAppender
+from hemra.store.records import Withdrawn
+from support.project import HEMRA
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_store_that_cannot_be_written_can_be_read(project, runs, has_index):
+    runs.add("strong", [0.5, 1.0])
+    for part in () if has_index else runs.store.root.rglob("*.sqlite*"):
+        part.unlink()
+    script = 'mount --bind -o ro .hemra .hemra && ! touch .hemra/new && exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", HEMRA, "show", "strong", "--json"]
+    done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["cells"][0]["mean_reward"] == 0.75
+
+
+def test_a_withdrawn_trial_and_its_verdict_no_longer_count(project, runs):
+    project.trial("kept")
+    project.trial("gone", answer="WRONG", reward=0.0)
+    project.judge()
+    project.run()
+    gone = project.export()["gone__a1"]["id"]
+    with closing(LogAppender(runs.store.log_path("strong"))) as log:
+        log.append([Withdrawn(trial=gone)])
+    (cell,) = project.json("show", "strong")["cells"]
+    judged = cell["judges"]["quality"]
+    assert (cell["trials"], cell["mean_reward"], judged["mean"], judged["total"]) == (1, 1, 1, 1)
