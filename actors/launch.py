@@ -12,6 +12,9 @@ from ..formats.harbor_task import Need, read_needs
 from ..formats.launched import NOTE, Network
 from ..formats.providers import PROVIDERS
 from ..formats.run_file import VerifierTable
+from ..formats.secrets import Redactor
+from ..formats.trial_folder import TrialFolder
+from .trial_reading import read_trial
 
 _MAX_REASONS = 6
 _STRENGTH: tuple[Network, ...] = ("none", "gateway", "bridge")
@@ -49,6 +52,18 @@ def finished_trials(job: Path) -> list[str]:
     return sorted(str(note.parents[1]) for note in job.glob(f"*/{NOTE}"))
 
 
+def forget_passing_failures(job: Path) -> int:
+    """Unmarks the trials that broke for a reason outside the task, so that they are run again."""
+    forgotten = 0
+    for path in finished_trials(job):
+        trial = read_trial(TrialFolder(path, Redactor()), "", [])
+        if trial.status == "errored" or trial.cause in ("verifier_gateway", "verifier_not_fenced"):
+            Path(path, NOTE).unlink()
+            Path(path, "result.json").unlink(missing_ok=True)
+            forgotten += 1
+    return forgotten
+
+
 def least_network(variable: str) -> Network:
     """The gateway can stand in for a provider's key. Any other secret would be in the verifier itself."""
     is_providers = any(variable == provider.key_variable for provider in PROVIDERS.values())
@@ -76,7 +91,9 @@ def check_tasks(launch: Launch, tasks: Iterable[Path]) -> None:
             key = provider.key_variable if (provider := PROVIDERS.get(need.what)) else None
             is_mapped = key in needs.defined and given.network == "bridge"
             require(need, f"asks a model of {need.what}", "gateway" if key else "bridge", None if is_mapped else key)
-        for need in needs.variables:
+        # Plain Harbor would pass these, and a verifier whose key is blank fails without ever trying the network.
+        withheld = [need for need in needs.blanked if _LOOKS_SECRET.search(need.what) and os.environ.get(need.what)]
+        for need in (*needs.variables, *withheld):
             if need.what not in base_urls or given.network != "gateway":
                 require(need, f"asks for the variable {need.what}", least_network(need.what), need.what)
         for need in needs.declared_network:

@@ -27,6 +27,12 @@ from .verifier_guard import VerifierGuard
 # When this many verifiers are all denied before any is not, the rest would be too.
 FIRST_FEW = 3
 
+_CHANGES = {
+    "lock.json that does not match": "a task's files have changed since it began; undo that",
+    "resumed with a different config": "it began with other tasks, agents or flags, or in another folder; repeat those",
+    "does not match planned job config": "it began with other tasks; put those back",
+}
+
 
 class Launcher:
     def __init__(
@@ -69,7 +75,11 @@ class Launcher:
                         await self._engine.call(remove_projects, self._projects)
         if self._all_denied() or self._is_done:
             return self._advice()
-        problem = self._redactor.text(_last_words(log_path))
+        output = self._redactor.text(log_path.read_text(errors="replace"))
+        for sign, problem in _CHANGES.items():
+            if sign in " ".join(output.rpartition("─╯")[2].split()):
+                raise InputError(f"this run cannot be resumed: {problem}, or choose another --name")
+        problem = _last_words(output, log_path)
         if not harbor.is_listening:
             raise InputError(f"Harbor did not start the job: {problem}")
         return f"Harbor ended early: {problem}"
@@ -185,10 +195,7 @@ class Launcher:
         )
 
 
-def _last_words(log: Path) -> str:
-    text = log.read_text(errors="replace")
-    if "cannot be resumed with a different config" in text or "does not match" in text:
-        return "the run was begun with other tasks, agents or Harbor flags; repeat those, or choose another --name"
+def _last_words(text: str, log: Path) -> str:
     # Only what follows the last box of a traceback.
     lines = [line for line in text.rpartition("─╯\n")[2].splitlines() if line.strip()] or text.splitlines()
     return "\n".join([*lines[-12:], f"Its whole output is in {log}"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import anyio
 import msgspec
@@ -10,7 +11,7 @@ from msgspec import Struct
 from ..formats.frames import ModelCall, ModelReply
 from ..formats.judge import Judge
 from ..formats.rubric import Group
-from ..formats.verdicts import Failed
+from ..formats.verdicts import Failed, Skipped
 from ..gateway.prices import Prices
 from ..gateway.session import Session
 from ..store.journal import Entry, Inbox, post
@@ -34,6 +35,10 @@ class Forecast(Struct):
     cost: float | None = 0.0
     uncounted: bool = False
     """It has code or agents too, whose calls cannot be known beforehand."""
+    requests: list[dict[str, Any]] = []
+    """The exact bodies, if they were asked for."""
+    skips: list[str] = []
+    """And then, why there are none."""
 
 
 class _Request(Struct):
@@ -41,10 +46,11 @@ class _Request(Struct):
 
 
 class Rehearsal:
-    def __init__(self, judges: Mapping[str, Judge], prices: Prices) -> None:
+    def __init__(self, judges: Mapping[str, Judge], prices: Prices, keeps_requests: bool) -> None:
         self.judges = {name: _prompts_only(judge) for name, judge in judges.items()}
-        self.forecasts = {name: Forecast(uncounted=judge.rubric.runs_code) for name, judge in judges.items()}
+        self.forecasts = {name: Forecast(uncounted=judge.runs_code) for name, judge in judges.items()}
         self._prices = prices
+        self._keeps_requests = keeps_requests
 
     async def gateway(self, inbox: Inbox[Session]) -> None:
         with inbox:
@@ -60,6 +66,8 @@ class Rehearsal:
                         forecast = self.forecasts[record.judge]
                         forecast.skipped += record.status == "skipped"
                         forecast.judgments += record.status != "skipped"
+                        if self._keeps_requests and isinstance(record.outcome, Skipped):
+                            forecast.skips.append(record.outcome.detail)
                 for event in filter(None, (entry.written, entry.synced)):
                     event.set()
 
@@ -73,6 +81,8 @@ class Rehearsal:
                 if isinstance(call, ModelCall):
                     model = msgspec.json.decode(call.body, type=_Request).model
                     given, produced, cost = self._prices.estimate(call.provider, model, len(call.body), output)
+                    if self._keeps_requests:
+                        forecast.requests.append(msgspec.json.decode(call.body))
                     forecast.calls += 1
                     forecast.input_tokens += given
                     forecast.output_tokens += produced
@@ -81,6 +91,5 @@ class Rehearsal:
 
 
 def _prompts_only(judge: Judge) -> Judge:
-    return replace(
-        judge, rubric=Group("", [one for one in judge.rubric.model_judges if one.settings.kind != "agent"], [])
-    )
+    rubric = Group("", [one for one in judge.rubric.model_judges if one.settings.kind != "agent"], [])
+    return replace(judge, rubric=rubric, by_task={task: _prompts_only(it) for task, it in judge.by_task.items()})

@@ -17,7 +17,7 @@ from ..sandbox.documents import DOCUMENTS, Document
 from ..sandbox.evidence import survey
 from ..sandbox.interface import SandboxError
 from ..store.journal import Inbox, Journal, Outbox, post
-from ..store.records import JudgeApplied, Trial
+from ..store.records import JudgeApplied, Trial, Withdrawn
 from ..store.run import JudgmentRow, StoredRun
 from .messages import Assignment, Finished, OnSettled, Progress, Settled
 from .trial_reading import broken_trial
@@ -42,17 +42,25 @@ class Order(NamedTuple):
     judges: Sequence[JudgeApplied]
     keep_history: bool = False
     """Leave alone a trial that an earlier version of the judge has settled."""
+    only: frozenset[str] | None = None
+    """The ids of the trials to judge, if not all. The others are still recorded."""
 
 
 class Policy(NamedTuple):
     concurrency: int
     retry_failed: bool = False
     tasks: Path | None = None
+    afresh: bool = False
+    """No earlier judgment stands."""
 
 
 class Supervised(NamedTuple):
     judge: Judge
     inbox: Outbox[Assignment]
+
+
+def _is_removed_from_its_job(folder: str) -> bool:
+    return not os.path.exists(f"{folder}/result.json") and os.path.isdir(os.path.dirname(folder))
 
 
 class Scheduler:
@@ -117,14 +125,22 @@ class Scheduler:
                     await run.journal.note(trial)
                 await self._consider(run, order, trial)
 
-    async def admit_stored(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> None:
-        """The run's other trials: the store outlives a job's folder, and so does what judges have read from it."""
+    async def admit_stored(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> int:
+        """The run's other trials: the store outlives a job's folder, and so does what judges have read from it.
+        Returns how many have gone from a job that is still there."""
         given = set(map(printable, folders))
-        others = run.stored.trials_except(lambda row: row.id in seen or row.folder in given)
-        await post(self._progress, Progress(total=len(others) * max(len(order.judges), 1)))
-        for row in others:
+        missed = 0
+        for row in run.stored.trials_except(lambda row: row.id in seen or row.folder in given):
             await anyio.lowlevel.checkpoint()
+            is_removed = _is_removed_from_its_job(row.folder)
+            # Harbor deletes a trial that broke in order to run it again, under another name.
+            if is_removed and row.status != "scored":
+                await run.journal.note(Withdrawn(trial=row.id))
+                continue
+            missed += is_removed
+            await post(self._progress, Progress(total=max(len(order.judges), 1)))
             await self._consider(run, order, run.stored.trial(row))
+        return missed
 
     async def _read(self, run: OpenRun, folders: Sequence[str]) -> list[tuple[Trial, bool]]:
         outbox, inbox = anyio.create_memory_object_stream[tuple[Trial, bool]](len(folders))
@@ -133,11 +149,15 @@ class Scheduler:
                 async with anyio.create_task_group() as readers:
                     for path in folders:
                         row = run.stored.trial_in(printable(path))
-                        known = run.stored.trial(row) if row else None
+                        # A copy may since have become the only one.
+                        known = run.stored.trial(row) if row and row.cause != "duplicate" else None
                         readers.start_soon(verifier_reader, TrialFolder(path, self._redactor), known, outbox.clone())
             return sorted((inbox.receive_nowait() for _ in folders), key=lambda read: read[0].folder)
 
     async def _consider(self, run: OpenRun, order: Order, trial: Trial) -> None:
+        if order.only is not None and trial.id not in order.only:
+            await post(self._progress, Progress(total=-max(len(order.judges), 1)))
+            return
         needed = [
             (judge, assignment)
             for judge in order.judges
@@ -169,22 +189,28 @@ class Scheduler:
             if history and history.cause not in PASSING_CAUSES:
                 return None
         found = survey(trial, TrialFolder(trial.folder, self._redactor), judge.reads, self._policy.tasks)
+        has_same_files = stamp is not None and stamp.partition("+")[0] == found.stamp
+        if material := judge.for_task(trial.task).material:
+            found = found._replace(stamp=f"{found.stamp}+{material}")
+        is_same = has_same_files if keep_history else stamp == found.stamp
         # A skip costs nothing, and what it lacked may since have been kept for another judge.
-        if latest and stamp == found.stamp and latest.status != "skipped" and self._is_settled(latest, judge):
+        if latest and is_same and latest.status != "skipped" and self._is_settled(latest, judge):
             return None
         reusable = [row for row in run.stored.attempts(trial.id, applied.fingerprint) if self._is_settled(row, judge)]
+        is_there = os.path.isdir(trial.folder)
         kept = {
             read: Document(run.stored.blob(record.sha256), record.note, record.gaps)
-            for read in (() if os.path.isdir(trial.folder) else DOCUMENTS)
-            if (record := run.stored.kept(trial.id, read))
+            for read in (("instruction",) if is_there else DOCUMENTS)
+            # An instruction that was once given with --tasks is better than one derived from the trajectory.
+            if (record := run.stored.kept(trial.id, read)) and not (is_there and record.note)
         }
         found = found._replace(size=found.size + sum(len(document.data) for document in kept.values()))
         return Assignment(run.name, trial, found, kept, reusable, run.journal)
 
     def _is_settled(self, row: JudgmentRow, judge: Judge) -> bool:
         """Whether a judgment needs no second try on the same evidence."""
-        if row.status != "failed":
-            return True
+        if self._policy.afresh or row.status != "failed":
+            return not self._policy.afresh
         return not self._policy.retry_failed and row.cause not in PASSING_CAUSES and row.limits == judge.limits
 
     async def _assign(self, supervisor: Outbox[Assignment], assignment: Assignment) -> None:

@@ -2,14 +2,16 @@
 
 import os
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import anyio
 
 from ..formats.judge import Judge
+from ..formats.places import RUBRIC
 from ..formats.secrets import Redactor
-from ..formats.trial_folder import NotRecorded, TrialFolder
+from ..formats.task_material import TASKS, folder_names
+from ..formats.trial_folder import NotRecorded, TrialFolder, Unusable
 from ..formats.verdicts import Failed, Skipped
 from ..gateway.session import Session
 from ..sandbox.evidence import Evidence, collect
@@ -32,7 +34,7 @@ class Supervisor:
         self._fingerprint = judge.fingerprint(sandboxes.runtime)
         self._sandboxes = sandboxes
         self._gateway = gateway
-        self._court = Court(judge, sandboxes, gateway, redactor)
+        self._court_of = cache(lambda task: Court(judge.for_task(task), sandboxes, gateway, redactor))
         self._redactor = redactor
         self._tasks = tasks
 
@@ -53,9 +55,11 @@ class Supervisor:
 
     async def _settle(self, assignment: Assignment) -> Judgment | None:
         trial, began = assignment.trial, time.time()
-        evidence = await self._gather(assignment)
+        judge = self._judge.for_task(trial.task)
+        evidence, is_deleted = await self._gather(judge, assignment)
         digest = f"{evidence.cause}: {evidence.detail}" if isinstance(evidence, Skipped) else evidence.digest
-        if earlier := _still_holding(assignment.reusable, evidence, digest):
+        digest += judge.material
+        if earlier := _still_holding(assignment.reusable, digest, is_deleted):
             await self._reuse(assignment, earlier)
             return None
         record = partial(
@@ -72,7 +76,8 @@ class Supervisor:
         if isinstance(evidence, Skipped):
             await assignment.journal.note(skip := record(outcome=evidence))
             return skip
-        verdict = await self._court.hear(evidence, Caller(self._judge.name, trial.id, attempt), assignment.journal)
+        court = self._court_of(trial.task if judge.material else "")
+        verdict = await court.hear(evidence, Caller(judge.name, trial.id, attempt), assignment.journal)
         if isinstance(verdict.outcome, Failed) and verdict.outcome.cause == "sandbox":
             await self._sandboxes.check()  # An outage stops the work; it is no failure of this judgment.
         judgment = record(
@@ -80,22 +85,27 @@ class Supervisor:
             seconds=time.time() - began,
             sandbox=self._sandboxes.kind,
             criteria=verdict.criteria,
-            evidence=evidence.account(verdict, self._judge.rubric.runs_code),
+            evidence=evidence.account(verdict, judge.rubric.runs_code),
         )
         await assignment.journal.commit(*evidence.records, judgment)
         return judgment
 
-    async def _gather(self, assignment: Assignment) -> Evidence | Skipped:
+    async def _gather(self, judge: Judge, assignment: Assignment) -> tuple[Evidence | Skipped, bool]:
+        """Also whether what is lacking may simply have been deleted."""
         trial = assignment.trial
         if trial.status == "errored":
-            return Skipped("trial_errored", trial.detail or "")
+            return Skipped("trial_errored", trial.detail or ""), False
+        if judge.lacking:
+            place = f"{judge.folder / TASKS / folder_names(trial.task)[-1]}{judge.lacking[0].removeprefix(RUBRIC)}"
+            return Skipped("no_material", f"the rubric needs {judge.lacking[0]} for this task; add {place}"), False
         folder = TrialFolder(trial.folder, self._redactor)
-        gather = partial(collect, self._judge, trial, folder, assignment.kept, self._tasks)
+        gather = partial(collect, judge, trial, folder, assignment.kept, self._tasks)
         try:
-            return gather() if assignment.survey.size < _READ_INLINE_BYTES else await anyio.to_thread.run_sync(gather)
+            is_small = assignment.survey.size < _READ_INLINE_BYTES
+            return gather() if is_small else await anyio.to_thread.run_sync(gather), False
         except NotRecorded as error:
             gone = "" if folder.is_folder("") else f"{trial.folder} has gone: "
-            return Skipped("not_recorded", gone + str(error))
+            return Skipped("not_recorded", gone + str(error)), not isinstance(error, Unusable)
 
     async def _reuse(self, assignment: Assignment, earlier: JudgmentRow) -> None:
         await assignment.journal.note(
@@ -109,9 +119,9 @@ class Supervisor:
         )
 
 
-def _still_holding(reusable: list[JudgmentRow], evidence: Evidence | Skipped, digest: str) -> JudgmentRow | None:
+def _still_holding(reusable: list[JudgmentRow], digest: str, is_deleted: bool) -> JudgmentRow | None:
     holding = [row for row in reusable if row.digest == digest]
-    if isinstance(evidence, Skipped) and evidence.cause == "not_recorded":
+    if is_deleted:
         # Deleting a trial's files does not undo its verdict.
         holding += (row for row in reusable if row.status == "scored")
     return holding[-1] if holding else None

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,7 +19,7 @@ from ..store.records import Trial, TrialStatus
 
 NO_DATASET = "adhoc"
 
-N = TypeVar("N", int, float)
+_JUDGE_ERROR = re.compile(rb'"(?:judge_)?error"\s*:\s*"((?:[^"\\]|\\.){1,500})')
 
 
 class _State(NamedTuple):
@@ -76,8 +77,8 @@ def read_trial(folder: TrialFolder, stamp: str, graded_files: list[str]) -> Tria
         steps=steps,
         interrupted=any(error and error.exception_type == "AgentTimeoutError" for error in last_words),
         agent_cost=_total(usage.cost_usd for usage in usages if usage),
-        agent_input_tokens=_total(usage.n_input_tokens for usage in usages if usage),
-        agent_output_tokens=_total(usage.n_output_tokens for usage in usages if usage),
+        agent_input_tokens=_whole(_total(usage.n_input_tokens for usage in usages if usage)),
+        agent_output_tokens=_whole(_total(usage.n_output_tokens for usage in usages if usage)),
         agent_seconds=_total(phase.agent_execution.seconds for phase in phases if phase.agent_execution),
     )
 
@@ -146,6 +147,10 @@ def _details(folder: TrialFolder, graded_files: list[str]) -> tuple[list[Criteri
             found, unread = parse_details(raw, step + ("" if alone else rest.removesuffix("reward-details.json")))
             criteria += found
             problems += (f"{name} {problem}" for problem in unread)
+            # Unreadable details leave the reward alone, unless even they show that a judge failed.
+            if unread and not any(one.error for one in found) and (sign := _JUDGE_ERROR.search(raw)):
+                said = sign[1].decode(errors="replace")
+                criteria.append(CriterionResult(step + rest, "unreadable", "", (), None, 1.0, error=said))
     return criteria, problems
 
 
@@ -185,6 +190,10 @@ def _hash(*parts: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:20]
 
 
-def _total(values: Iterable[N | None]) -> N | None:
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _total(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None and abs(value) < 1e15]
     return sum(known) if known else None

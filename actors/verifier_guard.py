@@ -81,6 +81,21 @@ class VerifierGuard:
         if fence.port:
             variables |= client_variables(fence.port, token, [route.provider for route in self._routes])
         troubles: list[Failed] = []
+        unanswered: set[int] = set()
+
+        async def pass_call(message: Tunnel) -> None:
+            if message.data:
+                unanswered.add(message.connection)
+            await calls.send(message)
+
+        async def pass_answers() -> None:
+            async for answer in answers:
+                if isinstance(answer, Failed):
+                    troubles.append(answer)
+                elif isinstance(answer, Tunnel):
+                    if answer.data:
+                        unanswered.discard(answer.connection)
+                    await fence.send(answer)
 
         async def verify_and_lower() -> None:
             await verify(variables, [token])
@@ -88,12 +103,14 @@ class VerifierGuard:
 
         async with self._session(trial, token) as (calls, answers), anyio.create_task_group() as tasks:
             tasks.start_soon(verify_and_lower)
-            tasks.start_soon(_pass_answers, answers, fence, troubles)
+            tasks.start_soon(pass_answers)
             try:
-                tried = await fence.until_lowered(calls.send)
+                tried = await fence.until_lowered(pass_call)
             except anyio.BrokenResourceError:
                 raise SandboxError("the verifier kept making calls that the gateway refused") from None
             calls.close()
+        if unanswered:
+            troubles.append(Failed("timeout", "the verifier gave up before the model answered"))
         return tried, troubles
 
     @asynccontextmanager
@@ -111,11 +128,3 @@ class VerifierGuard:
                 with anyio.move_on_after(5, shield=True):
                     async for _ in answers:
                         pass
-
-
-async def _pass_answers(answers: Inbox[FromGateway], fence: Fence, troubles: list[Failed]) -> None:
-    async for answer in answers:
-        if isinstance(answer, Tunnel):
-            await fence.send(answer)
-        elif isinstance(answer, Failed):
-            troubles.append(answer)

@@ -67,6 +67,7 @@ class Works:
             await run.journal.note(*(JobAdded(folder=folder) for folder in new))
 
     def application(self, judge: Judge, datasets: list[str] | None) -> JudgeApplied:
+        lows, highs = zip(*(score_range(edition.rubric) for edition in judge.editions), strict=True)
         return JudgeApplied(
             name=judge.name,
             fingerprint=judge.fingerprint(self._parts.sandboxes[judge.name].runtime),
@@ -74,7 +75,7 @@ class Works:
             reads=judge.reads,
             models=judge.models,
             datasets=datasets,
-            score_range=score_range(judge.rubric),
+            score_range=(min(lows), max(highs)),
         )
 
     def _let_go(self, name: str) -> anyio.Event:

@@ -13,7 +13,7 @@ from ..actors.works import Parts, Works
 from ..formats.errors import first_of
 from ..gateway.line import ProviderStop
 from ..gateway.session import Session
-from ..sandbox.interface import SandboxError
+from ..sandbox.interface import Note, SandboxError
 from ..store.journal import Journal, Outbox, post
 from .planning import Plan
 from .wiring import wired
@@ -32,7 +32,12 @@ class _Interrupted(Exception):
 
 
 async def drive(
-    parts: Parts, policy: Policy, plans: list[Plan], show: Callable[[Progress], None], source: Source | None = None
+    parts: Parts,
+    policy: Policy,
+    plans: list[Plan],
+    show: Callable[[Progress], None],
+    note: Note,
+    source: Source | None = None,
 ) -> Ending:
     ending = Ending()
     try:
@@ -43,7 +48,7 @@ async def drive(
             async with anyio.create_task_group() as closing:
                 for plan in plans:
                     run = works.open(plan.name)
-                    ending = Ending(await _go_through(works, run, plan, source))
+                    ending = Ending(await _go_through(works, run, plan, note, source))
                     closing.start_soon(works.close, run)
             watching.cancel_scope.cancel()
     except* (ProviderStop, SandboxError) as group:
@@ -53,14 +58,15 @@ async def drive(
     return ending
 
 
-async def _go_through(works: Works, run: OpenRun, plan: Plan, source: Source | None) -> str | None:
-    order = Order([works.application(*use) for use in plan.judges.values()])
+async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source: Source | None) -> str | None:
+    order = Order([works.application(*use) for use in plan.judges.values()], only=plan.only)
     await works.add_jobs(run, (job.folder for job in plan.jobs))
     for judge in order.judges:
         await works.scheduler.apply(run, judge)
     folders, seen = plan.folders, dict[str, str]()
     await works.scheduler.admit(run, order, folders, seen)
-    await works.scheduler.admit_stored(run, order, folders, seen)
+    if missed := await works.scheduler.admit_stored(run, order, folders, seen):
+        note(f"{run.name}: {missed:,} stored trial(s) are no longer in the job's folder, and still count.")
     if source is None:
         return None
     ended, arrivals = anyio.create_memory_object_stream[str](1024)

@@ -96,6 +96,7 @@ def judge_names(folder: Path = JUDGES) -> list[str]:
 
 def find_judge(name: str, folders: Sequence[Path] = (JUDGES,), where: str = "") -> Judge:
     """From the first folder that has it. `where` is the file and key that asked for it."""
+    name = name.removeprefix(f"{JUDGES}/").rstrip("/")  # As a shell completes it.
     for folder in folders:
         if name in judge_names(folder):
             return load_judge(folder / name)

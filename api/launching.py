@@ -103,14 +103,17 @@ async def open_launcher(launch: Launch, judges: int, redactor: Redactor, note: N
 
 
 def _select(config: dict[str, object], datasets: Sequence[DatasetTable], folders: list[Path | None]) -> list[str]:
-    """Harbor's flags that choose among tasks apply only to a dataset that is itself given by a flag."""
+    """Harbor's flags that choose among tasks apply only to a dataset that is itself given by a flag. Paths are
+    relative, so that a project can move and still resume."""
     if len(datasets) == 1:
-        return ["--path", str(folders[0])] if folders[0] else ["--dataset", datasets[0].name]
+        return ["--path", os.path.relpath(folders[0])] if folders[0] else ["--dataset", datasets[0].name]
     entries: dict[str, list[dict[str, str | None]]] = {"datasets": [], "tasks": []}
     for dataset, folder in zip(datasets, folders, strict=True):
         name, _, version = dataset.name.partition("@")
         if folder:
-            entries["tasks" if (folder / "task.toml").exists() else "datasets"].append({"path": str(folder)})
+            entries["tasks" if (folder / "task.toml").exists() else "datasets"].append(
+                {"path": os.path.relpath(folder)}
+            )
         elif "/" in name:
             entries["datasets"].append({"name": name, "ref": version or "latest"})
         else:

@@ -2,6 +2,7 @@
 before a sandbox starts."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from ..formats.jsonfile import Unreadable
 from ..formats.judge import Judge
 from ..formats.run_file import read_run_file
 from ..formats.secrets import Redactor
-from ..formats.trial_folder import TrialFolder
+from ..formats.trial_folder import TrialFolder, printable
 from ..store.folder import Store
 from .judges import find_judge
 from .tasks import Tasks
@@ -33,6 +34,8 @@ class Plan(NamedTuple):
     jobs: list[Job]
     judges: dict[str, Use]
     launch: Launch | None = None
+    only: frozenset[str] | None = None
+    """The ids of the trials to judge, if not all."""
 
     @property
     def folders(self) -> list[str]:
@@ -46,7 +49,7 @@ def plan_runs(
     if files and len(sources) > 1:
         raise InputError(f"{files[0]}: a run file stands alone; list the other folders under its `jobs`")
     folders = [judges_folder, *(file.parent / "judges" for file in files)]
-    uses = {judge: Use(find_judge(judge, folders)) for judge in judges}
+    uses = named_uses(judges, folders)
     if files:
         return [_from_file(store, files[0], tasks, name, uses, folders)]
     if tasks.datasets and not sources:
@@ -66,8 +69,13 @@ def plan_runs(
     for job in jobs:
         plan = plans.setdefault(job.name, Plan(job.name, [], uses))
         check_name_is_free(store, job.name, job.folder, [other.folder for other in plan.jobs])
+        _check_same_job(store, job)
         plan.jobs.append(job)
     return list(plans.values())
+
+
+def named_uses(names: Sequence[str], folders: Sequence[Path]) -> dict[str, Use]:
+    return {judge.name: Use(judge) for judge in (find_judge(name, folders) for name in names)}
 
 
 def _launching(store: Store, name: str, tasks: Tasks, file: Path | None, uses: dict[str, Use]) -> Plan:
@@ -91,6 +99,21 @@ def _still_there(folder: str) -> list[Job]:
         return find_jobs(Path(folder))
     except InputError:
         return []
+
+
+def _check_same_job(store: Store, job: Job) -> None:
+    """A job that was deleted and made again must not be averaged with the one before it."""
+    if not store.holds(job.name):
+        return
+    with store.open(job.name) as run:
+        if any(run.trial_in(printable(trial)) for trial in job.trials):
+            return
+        before = [
+            row.folder for row in run.trials() if row.status == "scored" and os.path.dirname(row.folder) == job.folder
+        ]
+    if before and not any(map(os.path.isdir, before)):
+        fix = f"give this job another name with --name, or run `hemra runs remove {shlex.quote(job.name)}` first"
+        raise InputError(f"{job.folder}: holds none of the {len(before):,} trial(s) that were stored from it; {fix}")
 
 
 def check_name_is_free(store: Store, name: str, folder: str, holders: list[str]) -> None:
@@ -126,7 +149,8 @@ def _from_file(
     for number, use in enumerate(file.judge, 1):
         where = f"{path}: judge #{number}"
         _check_datasets(plan, use.datasets or [], where)
-        plan.judges.setdefault(use.name, Use(find_judge(use.name, folders, f"{where}.name: "), use.datasets))
+        judge = find_judge(use.name, folders, f"{where}.name: ")
+        plan.judges.setdefault(judge.name, Use(judge, use.datasets))
     return plan
 
 

@@ -1,5 +1,6 @@
 """Judges runs, or carries on with them."""
 
+import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import anyio
 from msgspec import Struct
 
+from ..actors.launch import finished_trials, forget_passing_failures
 from ..actors.messages import Progress
 from ..actors.rehearsal import Forecast, Rehearsal
 from ..actors.scheduler import Policy
@@ -31,6 +33,7 @@ from ..store.run import StoredRun
 from .driving import drive
 from .judges import JUDGES
 from .planning import Plan, plan_runs
+from .sampling import narrowed
 from .tasks import Tasks
 from .wiring import open_log
 
@@ -45,10 +48,15 @@ class RunOptions(NamedTuple):
     max_calls: int | None = None
     max_cost: float | None = None
     dry_run: bool = False
+    limit: int | None = None
+    """Judge at most this many trials of each cell."""
+    task_globs: Sequence[str] = ()
+    show_prompt: bool = False
+    """A dry run of one trial, judged already or not, which keeps the requests."""
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.concurrency, self.retry_failed, self.tasks)
+        return Policy(self.concurrency, self.retry_failed, self.tasks, afresh=self.show_prompt)
 
 
 class Observer(NamedTuple):
@@ -77,7 +85,8 @@ class RunResult(Struct):
     def has_evaluation_failures(self) -> bool:
         cells = [cell for run in self.runs for cell in run.cells]
         judged = (judge for cell in cells for name, judge in cell.judges.items() if name in self.judges)
-        return any(cell.evaluation_failures for cell in cells) or any(judge.failed for judge in judged)
+        is_all_errored = bool(cells) and all(cell.errored == cell.trials for cell in cells)
+        return is_all_errored or any(cell.evaluation_failures for cell in cells) or any(one.failed for one in judged)
 
 
 def run(
@@ -94,14 +103,19 @@ def run(
     """`sources` are job folders or one run file, or `tasks` takes their place. Bad input raises `InputError`
     before any call is made."""
     check_concurrency(options.concurrency)
-    if options.tasks and not options.tasks.is_dir():
-        raise InputError(f"--tasks: {options.tasks} is not a folder; give the one that holds a folder per task")
+    if options.tasks and not (os.path.isdir(options.tasks) and os.access(options.tasks, os.X_OK)):
+        raise InputError(f"--tasks: {options.tasks} is no readable folder; give the one with a folder for each task")
     plans = plan_runs(store, sources, tasks, name, judges, judges_folder)
+    plans = narrowed(store, plans, 1 if options.show_prompt else options.limit, options.task_globs)
+    if options.show_prompt:
+        plans = [plan._replace(only=frozenset([min(plan.only)])) for plan in plans if plan.only][:1] or plans
+    elif plans[0].only is not None:
+        chosen = sum(len(plan.only or ()) for plan in plans)
+        observer.note(f"Only {chosen:,} trial(s) are chosen. A later run of them all reuses their verdicts.")
     used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
+    act = _rehearse if options.dry_run or options.show_prompt else _perform
     try:
-        return anyio.run(
-            _rehearse if options.dry_run else _perform, store, plans, used, options, observer, backend="trio"
-        )
+        return anyio.run(act, store, plans, used, options, observer, backend="trio")
     except* HemraError as group:
         raise first_of(group) from None
 
@@ -123,6 +137,9 @@ async def _perform(
         if store.holds(plan.name):
             LogAppender(store.log_path(plan.name)).close()  # Fails now if another process holds the run.
 
+    if launch and options.retry_failed and (forgotten := forget_passing_failures(launch.job)):
+        observer.note(f"Running {forgotten:,} trial(s) again, which errored or whose verifier had no model or fence.")
+        plans = [plans[0]._replace(jobs=[job._replace(trials=finished_trials(launch.job)) for job in plans[0].jobs])]
     async with AsyncExitStack() as stack:
         sandboxes = await stack.enter_async_context(open_sandboxes(judges.values(), options.sandbox, observer.note))
         _announce(judges, sandboxes, observer)
@@ -134,7 +151,7 @@ async def _perform(
             keys |= launch.secrets
         serve = partial(gateway, keys=keys, redactor=redactor, caps=caps, prices=prices)
         parts = Parts(judges, sandboxes, redactor, serve, partial(open_log, store))
-        ending = await drive(parts, options.policy, plans, observer.progress, source)
+        ending = await drive(parts, options.policy, plans, observer.progress, observer.note, source)
     summaries = []
     for plan in (plan for plan in plans if store.holds(plan.name)):
         with store.open(plan.name) as stored:
@@ -148,7 +165,7 @@ async def _rehearse(
     """Needs no key, and leaves the store as it was."""
     if plans[0].launch:
         observer.note("The tasks pass their checks. A dry run starts no agent, so only finished trials are counted.")
-    rehearsal = Rehearsal(judges, Prices(read_prices()))
+    rehearsal = Rehearsal(judges, Prices(read_prices()), options.show_prompt)
     with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
         scratch = Store(Path(folder))
         LogAppender(scratch.log_path("empty")).close()
@@ -159,15 +176,15 @@ async def _rehearse(
         async with open_sandboxes(judges.values(), options.sandbox, observer.note) as sandboxes:
             _announce(judges, sandboxes, observer)
             parts = Parts(rehearsal.judges, sandboxes, known_keys({}), rehearsal.gateway, read_only)
-            ending = await drive(parts, options.policy, plans, SILENT.progress)
+            ending = await drive(parts, options.policy, plans, SILENT.progress, observer.note)
     return RunResult([], list(judges), _kinds(sandboxes), *ending, rehearsal.forecasts)
 
 
 def _announce(judges: Mapping[str, Judge], sandboxes: Mapping[str, Sandboxes], observer: Observer) -> None:
     for name, judge in judges.items():
         observer.note(f"Judge {name}: a fresh {sandboxes[name].kind} sandbox for each trial.")
-        if judge.planned_calls > judge.settings.max_calls:
-            needs = f"needs {judge.planned_calls} calls for each trial, but max_calls is {judge.settings.max_calls}"
+        if (planned := max(edition.planned_calls for edition in judge.editions)) > judge.settings.max_calls:
+            needs = f"needs {planned} calls for each trial, but max_calls is {judge.settings.max_calls}"
             observer.note(f"Judge {name} {needs}: its judgments will fail until you raise that.")
 
 

@@ -11,7 +11,7 @@ from ..formats.run_file import read_run_file
 from ..formats.trial_folder import printable
 from ..store.folder import Store
 from .judges import JUDGES, find_judge
-from .planning import Use, check_name_is_free
+from .planning import Use, check_name_is_free, named_uses
 
 
 class Watch:
@@ -38,7 +38,7 @@ class Watch:
 
 def plan_watch(store: Store, run_file: Path | None, folders: Sequence[Path], judges: Sequence[str]) -> Watch:
     places = [JUDGES, *([run_file.parent / "judges"] if run_file else [])]
-    uses = {name: Use(find_judge(name, places)) for name in judges}
+    uses = named_uses(judges, places)
     roots = [Root(str(folder), None) for folder in folders]
     if run_file:
         file = read_run_file(run_file)
@@ -47,7 +47,7 @@ def plan_watch(store: Store, run_file: Path | None, folders: Sequence[Path], jud
         roots += (Root(str(run_file.parent / os.path.expanduser(job)), file.name or run_file.stem) for job in file.jobs)
         for number, use in enumerate(file.judge, 1):
             judge = find_judge(use.name, places, f"{run_file}: judge #{number}.name: ")
-            uses.setdefault(use.name, Use(judge, use.datasets))
+            uses.setdefault(judge.name, Use(judge, use.datasets))
     for root in roots:
         if not os.path.isdir(root.path):
             where = "--watch" if root.run is None else f"{run_file}: jobs"

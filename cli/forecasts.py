@@ -1,7 +1,10 @@
 """Prints what a dry run found."""
 
+import json
+from typing import Any
+
 from ..actors.rehearsal import OUTPUT_TOKENS_PER_CALL, OUTPUT_TOKENS_PER_CRITERION, Forecast
-from .output import money, print_table, say
+from .output import bold, money, print_table, say
 
 
 def print_forecasts(forecasts: dict[str, Forecast]) -> None:
@@ -20,3 +23,23 @@ def print_forecasts(forecasts: dict[str, Forecast]) -> None:
         "\nNo call was made. Tokens and cost are estimates: four bytes to a token, nothing cached or retried, and\n"
         f"{OUTPUT_TOKENS_PER_CALL} tokens out for each call plus {OUTPUT_TOKENS_PER_CRITERION} for each criterion."
     )
+
+
+def print_prompts(forecasts: dict[str, Forecast]) -> None:
+    for name, forecast in forecasts.items():
+        for number, request in enumerate(forecast.requests, 1):
+            print(bold(f"=== Judge {name}, call {number} of {len(forecast.requests)}"))
+            _print_request(dict(request))
+        if not forecast.requests:
+            say(f"Judge {name} sends no prompt of HEMRA's for this trial. {' '.join(forecast.skips)}".rstrip())
+
+
+def _print_request(request: dict[str, Any]) -> None:
+    system = [{"role": "system", "content": request.pop("system")}] if "system" in request else []
+    for message in (*system, *request.pop("messages", ())):
+        print(bold(f"--- {message['role']}"))
+        content = message["content"]
+        for part in [{"text": content}] if isinstance(content, str) else content:
+            say(part["text"] if "text" in part else f"[{part['type']}]")
+    print(bold("--- the rest of the request"))
+    say(json.dumps(request) + "\n")

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import sys
 from typing import cast
@@ -37,6 +38,8 @@ def _version() -> str:
 def main() -> None:
     # Records hold no cycles, and by default the collector would go over them and every module again and again.
     gc.set_threshold(50_000)
+    for stream in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     sys.exit(_run())
 
 

@@ -9,10 +9,11 @@ from cyclopts import Group, Parameter
 
 from ..api import runs
 from ..api.tasks import Tasks, agents_from, dataset_from
+from ..formats.errors import HemraError
 from ..formats.launched import Network
 from ..store.folder import Store
 from .exit_codes import DONE, FAILURES, INTERRUPTED
-from .forecasts import print_forecasts
+from .forecasts import print_forecasts, print_prompts
 from .options import DEFAULT_STORE, JsonOption, SandboxOption, StoreOption
 from .output import note, print_json, say
 from .progress import watch
@@ -27,11 +28,14 @@ def run(
     judge: tuple[str, ...] = (),
     sandbox: SandboxOption = "auto",
     concurrency: int = runs.DEFAULTS.concurrency,
+    limit: int | None = None,
+    task: tuple[str, ...] = (),
     tasks: Path | None = None,
     retry_failed: bool = False,
     max_calls: int | None = None,
     max_cost: float | None = None,
     dry_run: bool = False,
+    prompt: bool = False,
     json: JsonOption = False,
     store: StoreOption = DEFAULT_STORE,
     dataset: Annotated[tuple[str, ...], _TASKS] = (),
@@ -54,6 +58,10 @@ def run(
         A judge in ./judges. Repeat the option for several.
     concurrency
         Judgments under way at once.
+    limit
+        Judge only this many trials of each cell: a fixed, shuffled choice, from the same tasks in every cell.
+    task
+        Judge only the tasks whose name fits this pattern, such as 'sql-*'. Repeatable.
     tasks
         The folder of the tasks, for their instruction.md. By default the task is read from the trajectory.
     retry_failed
@@ -64,6 +72,8 @@ def run(
         Stop, resumably, before this command could spend more US dollars than this.
     dry_run
         Say how many calls and tokens are still needed, and their cost, without making any.
+    prompt
+        A dry run that prints the exact prompts for one trial. --task says of which task.
     dataset
         A folder of tasks, or a name in Harbor's registry. Repeatable.
     agent
@@ -88,6 +98,9 @@ def run(
         {key: value for key, value in verifier.items() if value is not None},
         tuple(harbor_flags),
     )
+    options = runs.RunOptions(
+        sandbox, concurrency, tasks, retry_failed, max_calls, max_cost, dry_run, limit, task, show_prompt=prompt
+    )
     with watch() as observer:
         result = runs.run(
             Store(store),
@@ -95,18 +108,21 @@ def run(
             tasks=to_run,
             name=name,
             judges=judge,
-            options=runs.RunOptions(sandbox, concurrency, tasks, retry_failed, max_calls, max_cost, dry_run),
+            options=options,
             observer=observer,
         )
     report = None
     if any(run.cells for run in result.runs) and not result.interrupted:
         from ..api.reporting import write_report  # Templates are slow to import, and needed only now.
 
-        report = str(write_report(Store(store), [run.run for run in result.runs]))
+        try:
+            report = str(write_report(Store(store), [run.run for run in result.runs]))
+        except HemraError as error:
+            note(f"No report was written; `hemra report` can write one. {error}")
     if json:
         print_json(msgspec.structs.asdict(result) | {"report": report})
     elif result.forecasts is not None and not result.interrupted:
-        print_forecasts(result.forecasts)
+        (print_prompts if prompt else print_forecasts)(result.forecasts)
     elif any(run.cells for run in result.runs):
         print_summaries(result.runs)
         if report:

@@ -39,6 +39,7 @@ class Brief(Struct):
     """Paths that a rubric may name, and where that evidence really is."""
     twins: dict[str, str] = {}
     """Artifacts that are also workspace files, which a model need not read twice."""
+    empty_folders: list[str] = []
 
 
 class Job(Struct, tag=True):

@@ -57,8 +57,8 @@ class AgentInfo(Struct):
 
 
 class AgentUsage(Struct):
-    n_input_tokens: int | None = None
-    n_output_tokens: int | None = None
+    n_input_tokens: float | None = None
+    n_output_tokens: float | None = None
     cost_usd: float | None = None
 
 
@@ -68,9 +68,10 @@ class Timing(Struct):
 
     @property
     def seconds(self) -> float | None:
-        if self.started_at is None or self.finished_at is None:
+        start, end = self.started_at, self.finished_at
+        if start is None or end is None or (start.tzinfo is None) != (end.tzinfo is None) or end < start:
             return None
-        return self.finished_at.timestamp() - self.started_at.timestamp()
+        return (end - start).total_seconds()
 
 
 class ExceptionInfo(Struct):
@@ -114,6 +115,8 @@ class ManifestEntry(Struct):
     type: str = "directory"
     service: str | None = None
     exclude: list[str] | None = None
+    left_out: dict[str, str] = {}
+    """Only in the manifests that HEMRA writes: paths under the destination, and why."""
 
 
 def check_rewards(rewards: dict[str, Any]) -> dict[str, float]:

@@ -13,11 +13,12 @@ from .rubric_folder import is_judge_file
 from .settings import convert, read_toml
 
 _REQUIRED = re.compile(r"\$\{(\w+)(?::?\?[^}]*)?\}")
+_EMPTY_BY_DEFAULT = re.compile(r"\$\{(\w+):?-\}")
 _INSTALLER = re.compile(
-    r"""(?:^|[;&|(`!]|\b(?:then|do|if|sudo|time|exec)\s|-m\s)\s*(?:\w+=\S*\s+)*(?:\S*/)?(
-        (?:apt|apt-get|dnf|yum|apk|conda|mamba)\s+(?:-\S+\s+)*(?:update|install|add)
-        | (?:pip3?|pipx|gem|cargo|npm|pnpm|yarn)\s+(?:-\S+\s+)*(?:install|ci|add)
-        | uvx | uv\s+(?:add|sync|pip\s+install|tool\s+(?:install|run)|run\s.*--with)
+    r"""(?:^|[;&|(`!]|\b(?:then|do|if|sudo|time|exec|env|timeout\s+\S+)\s|-m\s)\s*(?:\w+=\S*\s+)*(?:\S*/)?(
+        (?:apt|apt-get|dnf|yum|apk|conda|mamba)\s+(?:-[^;&|]*?\s)?(?:update|install|add)
+        | (?:pip[\d.]*|pipx|poetry|gem|bundle|cargo|npm|pnpm|yarn)\s+(?:-[^;&|]*?\s)?(?:install|ci|add|i(?!\S))
+        | uvx | npx\s+(?:-y|--yes) | uv\s+(?:add|sync|pip\s+install|tool\s+(?:install|run)|run\s.*--with)
         | go\s+(?:get|install|mod\s+download)
         | (?:curl|wget|git\s+clone)\s.*\bhttps?://(?!127\.)[\w-]+\.[\w.-]+
     )\b""",
@@ -38,6 +39,8 @@ class Needs(NamedTuple):
     providers: list[Need]
     variables: list[Need]
     """Those of the host's that have no default."""
+    blanked: list[Need]
+    """Those that are empty unless the host gives them."""
     defined: set[str]
     """The variables that the task itself gives its verifier."""
     declared_network: list[Need]
@@ -79,7 +82,7 @@ def local_tasks(path: Path) -> list[Path]:
 def read_needs(folder: Path) -> Needs:
     file = folder / "task.toml"
     task = convert(file, read_toml(file), _Task)
-    needs = Needs([], [], set(), [], [])
+    needs = Needs([], [], [], set(), [], [])
     verifiers = {"verifier": task.verifier} | {f"steps.{step.name}.verifier": step.verifier for step in task.steps}
     tests = [folder / "tests", *(folder / "steps" / step.name / "tests" for step in task.steps)]
     tables = {f"{key}.env": verifier.env for key, verifier in verifiers.items()}
@@ -96,6 +99,7 @@ def read_needs(folder: Path) -> Needs:
     texts = {f"{file}: {key}.{name}": str(value) for key, table in tables.items() for name, value in table.items()}
     for where, text in texts.items():
         needs.variables.extend(Need(where, name) for name in _REQUIRED.findall(text))
+        needs.blanked.extend(Need(where, name) for name in _EMPTY_BY_DEFAULT.findall(text))
     needs.defined.update(name for table in tables.values() for name in table)
     for compose in filter(Path.is_file, composed):
         needs.variables.extend(Need(where, name) for where, line in _lines(compose) for name in _from_host(line))

@@ -43,23 +43,35 @@ def find_jobs(path: Path) -> list[Job]:
         raise InputError(f"{error.filename}: {error.strerror}; check its permissions") from None
     if not jobs:
         raise InputError(f"{path}: holds no Harbor trial; give the folder whose subfolders hold a result.json")
-    return jobs
+    # A link such as `latest` is no second job. Of the names for one folder, its own is kept.
+    by_folder = {job.folder: job for job in sorted(jobs, key=lambda job: job.folder.endswith(f"/{job.name}"))}
+    return [job for job in jobs if by_folder[job.folder] is job]
 
 
 def _jobs_under(folder: str, name: str, depth: int) -> list[Job]:
     folder = os.path.realpath(folder)
     children = subfolders(folder)
-    if any(map(is_trial, children)):
-        return [Job(name, folder, list(filter(_may_be_trial, children)))]
-    if depth == MAX_DEPTH:
-        return []
+    is_job = any(map(is_trial, children))
     prefix = f"{name}/" if depth else ""
-    return [job for child in children for job in _jobs_under(child, prefix + os.path.basename(child), depth + 1)]
+    trials, jobs = [], []
+    for child in children:
+        # A stray trial among jobs must not make them pass for trials too.
+        can_hold_jobs = depth < MAX_DEPTH and not (is_job and is_surely_trial(child))
+        below = _jobs_under(child, prefix + os.path.basename(child), depth + 1) if can_hold_jobs else []
+        jobs += below
+        if is_job and not below and _may_be_trial(child):
+            trials.append(child)
+    return [Job(name, folder, trials), *jobs] if trials else jobs
 
 
 def subfolders(folder: str) -> list[str]:
     with os.scandir(folder) as listing:
         return sorted(entry.path for entry in listing if entry.is_dir() and not entry.name.startswith("."))
+
+
+def is_surely_trial(folder: str) -> bool:
+    """The quick tests first: this is asked of every trial."""
+    return os.path.isdir(f"{folder}/agent") or not os.access(folder, os.R_OK | os.X_OK) or is_trial(folder)
 
 
 def _may_be_trial(folder: str) -> bool:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from .providers import PROVIDERS, Provider, check_base_url, split_model
 from .rubric import JEV_PROVIDER, Group, ModelJudge
 from .rubric_folder import is_judge_file, parse_rubric, read_rubric_files
 from .settings import parse_toml
+from .task_material import TASKS, Files, folder_names, split_material
 
 # Raise this only when prompts or the rendering of evidence change: it makes every verdict stale.
 ENGINE_VERSION = 1
@@ -40,7 +42,38 @@ class Judge:
     files: dict[str, bytes]
     """The rubric's files, by their paths inside the folder."""
     paths: dict[str, str]
-    routes: tuple[Route, ...]
+    by_task: "dict[str, Judge]" = field(default_factory=dict)
+    """The judge as it is for each task that has material of its own, by the name of that task's folder."""
+    material: str = ""
+    """In one of those, a hash of the task's own files. They count in its verdicts, not in the fingerprint."""
+
+    def for_task(self, task: str) -> "Judge":
+        return next((self.by_task[name] for name in folder_names(task) if name in self.by_task), self)
+
+    @property
+    def editions(self) -> "list[Judge]":
+        return [self, *self.by_task.values()]
+
+    @property
+    def runs_code(self) -> bool:
+        return any(edition.rubric.runs_code for edition in self.editions)
+
+    @cached_property
+    def routes(self) -> tuple[Route, ...]:
+        tables = self.settings.models
+        models = [split_model(model) for model in self.models]
+        models += ((it.provider, name.removeprefix(f"{it.provider}/")) for it in tables for name in it.models)
+        return tuple(
+            Route(PROVIDERS[table.provider], base_url(table), table.key, used)
+            for table in tables
+            if (used := frozenset(name for provider, name in models if provider == table.provider))
+        )
+
+    @cached_property
+    def lacking(self) -> list[str]:
+        """Files that the rubric names in its own folder, and that are not there."""
+        own = (path for path in self.named_paths if is_under(path, RUBRIC))
+        return [path for path in own if not any(is_under(f"{RUBRIC}/{name}", path) for name in self.files)]
 
     @property
     def reads(self) -> list[Read]:
@@ -48,12 +81,11 @@ class Judge:
 
     @property
     def models(self) -> list[str]:
-        return sorted({model for judge in self.rubric.model_judges for model in judge.voters})
+        return sorted({model for it in self.editions for judge in it.rubric.model_judges for model in judge.voters})
 
     @property
     def named_paths(self) -> list[str]:
-        named = (path for judge in self.rubric.model_judges for path in judge.named_paths)
-        return [relocate(absolute(path), self.paths) for path in named]
+        return [path for judge in self.rubric.model_judges for path in _named_by(judge, self.paths)]
 
     @property
     def planned_calls(self) -> int:
@@ -62,12 +94,13 @@ class Judge:
     @property
     def agents(self) -> list[tuple[str, str]]:
         """The name and version of each agent CLI that the sandbox must hold."""
-        return sorted({(one.settings.judge, one.settings.version or "") for one in self.rubric.agent_judges})
+        tables = (one.settings for edition in self.editions for one in edition.rubric.agent_judges)
+        return sorted({(table.judge, table.version or "") for table in tables})
 
     @property
     def extras(self) -> list[Extra]:
         """Those that judge.toml asks for, and those that the rubric plainly needs."""
-        needed = set(self.settings.extras)
+        needed = set(self.settings.extras).union(*(edition.extras for edition in self.by_task.values()))
         if any(path.lower().endswith(tuple(DOCUMENT_CONVERTERS)) for path in self.named_paths):
             needed.add("documents")
         for source in (data for name, data in self.files.items() if name.endswith(".py")):
@@ -81,6 +114,8 @@ class Judge:
 
     def fingerprint(self, runtime: str) -> str:
         """Hashes what decides a verdict. `runtime`, the base image or sandbox kind, counts only for code."""
+        if self.by_task:
+            return replace(self, by_task={}).fingerprint(runtime)
         deciding = {
             "engine": ENGINE_VERSION,
             "version": str(self.settings.version),
@@ -93,35 +128,61 @@ class Judge:
             "extras": self.extras,
             "runtime": runtime if self.rubric.runs_code else None,
         }
-        return hashlib.sha256(json.dumps(deciding, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        return _hash(deciding)
 
 
 def load_judge(folder: Path) -> Judge:
     settings = read_judge_settings(folder / "judge.toml")
-    files = read_rubric_files(folder)
+    files, materials = split_material(folder, read_rubric_files(folder), ("judge.toml", DOCKERFILE))
     del files["judge.toml"]
     if settings.image and DOCKERFILE in files:
         fix = "remove the key, and name that image after FROM"
         raise InputError(f"{folder / 'judge.toml'}: image: the judge also has a {DOCKERFILE}; {fix}")
-    rubric = parse_rubric(folder, files)
     paths = _mapped_paths(folder, settings)
+    plain = Judge(folder.name, folder, settings, _checked_rubric(folder, settings, files, paths), files, paths)
+    judge = replace(plain, by_task={task: _laid_over(plain, task, own) for task, own in materials.items()})
+    for path in plain.lacking:
+        if all(path in edition.lacking for edition in judge.editions):
+            fix = f"add the file, or one for each task under {TASKS}/TASK/"
+            raise InputError(
+                f"{folder / _naming(plain, path)}: names {path}, which is not in the judge's folder; {fix}"
+            )
+    judge.routes  # noqa: B018  An unusable address is refused now, not at the first call.
+    return judge
+
+
+def _laid_over(judge: Judge, task: str, own: Files) -> Judge:
+    folder, files, rubric = judge.folder / TASKS / task, judge.files | own, judge.rubric
+    # Most material is a reference answer, which leaves the rubric as it is.
+    if any(name in judge.files or name.endswith((".toml", ".py")) for name in own):
+        rubric = _checked_rubric(folder, judge.settings, files, judge.paths)
+    material = _hash({name: _meaning(folder / name, data) for name, data in own.items()})
+    return replace(judge, rubric=rubric, files=files, material=material)
+
+
+def _checked_rubric(folder: Path, settings: JudgeSettings, files: Files, paths: dict[str, str]) -> Group:
+    rubric = parse_rubric(folder, files)
     for judge in rubric.model_judges:
         try:
             _fit_to_sandbox(settings, judge)
-            for path in judge.named_paths:
-                _check_named(relocate(absolute(path), paths), settings.reads, files)
+            for path in _named_by(judge, paths):
+                if not is_under(path, RUBRIC):
+                    check_supplied(path, settings.reads)
         except ValueError as error:
             raise InputError(f"{folder / judge.file}: {error}") from None
-    models = [split_model(model) for judge in rubric.model_judges for model in judge.voters]
-    models += (
-        (table.provider, name.removeprefix(f"{table.provider}/")) for table in settings.models for name in table.models
-    )
-    routes = [
-        Route(PROVIDERS[table.provider], base_url(table), table.key, used)
-        for table in settings.models
-        if (used := frozenset(name for provider, name in models if provider == table.provider))
-    ]
-    return Judge(folder.name, folder, settings, rubric, files, paths, tuple(routes))
+    return rubric
+
+
+def _named_by(judge: ModelJudge, paths: dict[str, str]) -> list[str]:
+    return [relocate(absolute(path), paths) for path in judge.named_paths]
+
+
+def _naming(judge: Judge, path: str) -> str:
+    return next(one.file for one in judge.rubric.model_judges if path in _named_by(one, judge.paths))
+
+
+def _hash(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def base_url(table: ModelTable) -> str:
@@ -183,11 +244,3 @@ def _mapped_paths(folder: Path, settings: JudgeSettings) -> dict[str, str]:
             raise InputError(f"{where}: {read!r} is not in `reads`; {suggest(read, places)}")
         paths[absolute(wanted)] = absolute(rest, place) if place else absolute(source)
     return paths
-
-
-def _check_named(path: str, reads: list[Read], files: dict[str, bytes]) -> None:
-    if is_under(path, RUBRIC):
-        if not any(is_under(f"{RUBRIC}/{name}", path) for name in files):
-            raise ValueError(f"names {path}, which is not in the judge's folder; add the file")
-    else:
-        check_supplied(path, reads)

@@ -16,6 +16,9 @@ PLACES: dict[Read, str] = {
     "trajectory": "/logs/agent/trajectory.json",
 }
 
+# Bulk that tools make, not the agent. A rubric that names a path inside one is still shown it.
+TOOL_FOLDERS = frozenset({".git", ".venv", "__pycache__", "node_modules"})
+
 _RESERVED = frozenset(
     {"bin", "boot", "dev", "etc", "evidence", "opt", "proc", "run", "sbin", "sys", "tests", "usr"}
     | {"lib", "lib32", "lib64", "libx32"}

@@ -23,6 +23,10 @@ class NotRecorded(Exception):
     """Evidence that the judge reads is not there to be read. The message gives a hint."""
 
 
+class Unusable(NotRecorded):
+    """It is there, but broken or at odds with its manifest."""
+
+
 def printable(path: str) -> str:
     """A file name as text that can be stored, whatever bytes it holds."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
@@ -64,9 +68,11 @@ class TrialFolder:
     def read_json(self, name: str, shape: type[T]) -> T:
         return decode_json(self.read(name), shape)[0]
 
-    def walk(self, name: str, *, deep: bool = True, holding: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    def walk(
+        self, name: str, *, deep: bool = True, holding: str = "", empty: list[str] | None = None
+    ) -> Iterator[tuple[str, os.stat_result]]:
         """Everything under a folder, in order, without following links. Folders that can be listed
-        are not themselves yielded, and nor are files whose path lacks `holding`."""
+        are not themselves yielded, and nor are files whose path lacks `holding`. Empty ones are added to `empty`."""
         pending = [name]
         while pending:
             folder = pending.pop()
@@ -78,6 +84,8 @@ class TrialFolder:
             if stat.S_ISDIR(status.st_mode):
                 with suppress(OSError):
                     files, folders = self._list(folder, holding)
+            if empty is not None and not files and not folders:
+                empty.append(folder)
             yield from sorted(files)
             if deep:
                 pending += sorted(folders, reverse=True)

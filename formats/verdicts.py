@@ -39,7 +39,7 @@ class Failed(Struct, frozen=True, tag="failed"):
 
 
 class Skipped(Struct, frozen=True, tag="skipped"):
-    cause: Literal["not_recorded", "trial_errored"]
+    cause: Literal["not_recorded", "trial_errored", "no_material"]
     detail: str
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..formats.atif import Trajectory
 from ..formats.jsonfile import Unreadable, decode_json
-from ..formats.places import PLACES, absolute, is_under, relocate
+from ..formats.places import PLACES, TOOL_FOLDERS, absolute, is_under, relocate
 from ..formats.rubric import Criterion, JudgeTable
 from ..formats.verdicts import Failed
 from .blocks import Block, left_out, read_file
@@ -15,8 +15,6 @@ from .scene import Scene
 from .transcript import other_files, pictures, transcribe
 
 _TITLES = {PLACES["instruction"]: "the task given to the agent", PLACES["output"]: "the agent's last message"}
-# Bulk that tools make, not the agent. A rubric that names a path inside one is still shown it.
-_TOOL_FOLDERS = frozenset({".git", ".venv", "__pycache__", "node_modules"})
 _MAX_IMAGES = 100
 _MAX_IMAGES_BYTES = 20 << 20
 
@@ -86,11 +84,11 @@ class Exhibits:
             if parent == path and not folders and not names:
                 yield Block(path, f"folder {path!r} is empty")
             for name in sorted(folders):
-                if name in _TOOL_FOLDERS:
+                if name in TOOL_FOLDERS:
                     yield left_out(f"{parent}/{name}", "a tool's own folder, which the rubric does not name")
                 elif os.path.islink(f"{parent}/{name}"):
                     yield left_out(f"{parent}/{name}", "a link to a folder")
-            folders[:] = sorted(set(folders) - _TOOL_FOLDERS)
+            folders[:] = sorted(set(folders) - TOOL_FOLDERS)
             yield from (self._file(f"{parent}/{name}") for name in sorted(names))
         yield from (left_out(error.filename, f"cannot be read: {error.strerror}") for error in unlisted)
 

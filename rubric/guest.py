@@ -50,7 +50,7 @@ def _unpack(host: Host) -> Job:
             for path in file.paths:
                 _write(path, file, folders)
     assert isinstance(message, Job)
-    for path in message.brief.declared:
+    for path in (*message.brief.declared, *message.brief.empty_folders):
         if not os.path.lexists(path):
             os.makedirs(path)
     return message

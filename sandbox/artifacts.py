@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from ..formats.harbor import ManifestEntry
 from ..formats.jsonfile import Unreadable
-from ..formats.places import PLACES, RUBRIC, WORKSPACE, absolute, is_under
+from ..formats.places import PLACES, RUBRIC, TOOL_FOLDERS, WORKSPACE, absolute, is_under
 from ..formats.rubric_folder import LITTER
-from ..formats.trial_folder import Absent, NotRecorded, TrialFolder, printable
+from ..formats.trial_folder import Absent, NotRecorded, TrialFolder, Unusable, printable
 
 MAX_COLLECTED_BYTES = 256 << 20
 MAX_COLLECTED_FILES = 100_000
+LIMIT = f"{MAX_COLLECTED_BYTES >> 20} MB or {MAX_COLLECTED_FILES:,} files for one trial"
 
 # Harbor lists this folder whether or not the agent used it, and git and zip drop it when it is empty.
 _CONVENTION = "/logs/artifacts"
@@ -38,8 +39,10 @@ class Collected:
             self._entries = folder.read_json(manifest, list[ManifestEntry])
         except Unreadable as error:
             hint = "; give Harbor the paths to collect under `artifacts`" if isinstance(error, Absent) else ""
-            raise NotRecorded(f"{manifest} {error}{hint}") from None
-        self._found = {name[len(step) :]: status for name, status in folder.walk(self._root) if name != manifest}
+            raise (NotRecorded if hint else Unusable)(f"{manifest} {error}{hint}") from None
+        self._empty: list[str] = []
+        found = folder.walk(self._root, empty=self._empty)
+        self._found = {name[len(step) :]: status for name, status in found if name != manifest}
         self._step = step
         for entry in self._entries:
             entry.source = absolute(entry.source, "/")
@@ -51,7 +54,7 @@ class Collected:
         for name in self._found:
             listed = any(is_under(name, entry.destination) for entry in verified)
             if not listed and not LITTER.fullmatch(name.rpartition("/")[2]):
-                raise NotRecorded(f"{printable(name)} is in the trial, but its manifest does not list it as ok")
+                raise Unusable(f"{printable(name)} is in the trial, but its manifest does not list it as ok")
         for entry in verified:
             wanted = any(is_under(path, entry.source) for path in named)
             harmless = entry.source == _CONVENTION and bool(self._found) and not wanted
@@ -70,11 +73,18 @@ class Collected:
             if entry.status == "ok":
                 self._require(entry)
             elif entry.status == "empty" and any(is_under(name, entry.destination) for name in self._found):
-                raise NotRecorded(f"{entry.destination} holds files, but the manifest says that it is empty")
+                raise Unusable(f"{entry.destination} holds files, but the manifest says that it is empty")
         files = self._read(entries, related)
         if not any(is_under(WORKSPACE, entry.source) for entry in entries):
             files.append(Artifact("", f"{WORKSPACE}/*", "only some of the workspace was collected"))
         return files
+
+    def empty_workspace_folders(self) -> list[str]:
+        names = [name[len(self._step) :] for name in self._empty if printable(name) == name]
+        origins = (
+            _origin(entry, name) for entry in self._entries for name in names if is_under(name, entry.destination)
+        )
+        return [self._folder.redactor.text(path) for path in origins if path and path.startswith(f"{WORKSPACE}/")]
 
     def _require(self, entry: ManifestEntry) -> None:
         if any(is_under(name, entry.destination) for name in self._found):
@@ -84,24 +94,24 @@ class Collected:
             raise NotRecorded(f"the manifest lists {entry.destination} as ok, but its files are not in the trial")
 
     def _read(self, entries: list[ManifestEntry], wanted: Callable[[str | None], bool]) -> list[Artifact]:
-        files: dict[str, Artifact] = {}
-        room = MAX_COLLECTED_BYTES
+        owners: dict[str, ManifestEntry] = {}
+        gaps: dict[str, Artifact] = {}
         for entry in entries:
             names = [name for name in self._found if entry.status == "ok" and is_under(name, entry.destination)]
-            for name in names:
-                origin, status = _origin(entry, name), self._found[name]
-                if name in files or not wanted(origin):
-                    continue
-                if len(files) >= MAX_COLLECTED_FILES or status.st_size > room:
-                    limit = f"{MAX_COLLECTED_BYTES >> 20} MB or {MAX_COLLECTED_FILES:,} files"
-                    content: bytes | str = f"past the limit of {limit} for one trial"
-                else:
-                    content = self._content(entry, name, origin)
-                    room -= len(content)
-                files[name] = self._artifact(name, origin, content, status)
+            owners = {name: entry for name in names if wanted(_origin(entry, name))} | owners
             for name, reason in self._gaps(entry, bool(names)).items():
-                files.setdefault(name, self._artifact(name, _origin(entry, name), reason))
-        return list(files.values())
+                gaps.setdefault(name, self._artifact(name, _origin(entry, name), reason))
+        files: dict[str, Artifact] = {}
+        room = MAX_COLLECTED_BYTES
+        # What is over the limit should be a tool's bulk or a huge file, never the agent's own source.
+        for name in sorted(owners, key=lambda name: (tool_folder(name) is not None, self._found[name].st_size)):
+            origin, status = _origin(owners[name], name), self._found[name]
+            content: bytes | str = f"past the limit of {LIMIT}"
+            if len(files) < MAX_COLLECTED_FILES and status.st_size <= room:
+                content = self._content(owners[name], name, origin)
+                room -= status.st_size
+            files[name] = self._artifact(name, origin, content, status)
+        return [artifact for _, artifact in sorted((gaps | files).items())]
 
     def _content(self, entry: ManifestEntry, name: str, origin: str | None) -> bytes | str:
         if printable(name) != name:
@@ -122,7 +132,8 @@ class Collected:
             return {entry.destination: "listed in the manifest but not in the trial, as happens to an empty folder"}
         if entry.status == "skipped" and not any(is_under(name, entry.destination) for name in self._found):
             return {entry.destination: "Harbor skipped it"}
-        return {f"{entry.destination}/{pattern}": "excluded from collection" for pattern in entry.exclude or ()}
+        excluded = dict.fromkeys(entry.exclude or (), "excluded from collection") | entry.left_out
+        return {f"{entry.destination}/{name}": reason for name, reason in excluded.items()}
 
     def _artifact(
         self, name: str, origin: str | None, content: bytes | str, status: os.stat_result | None = None
@@ -132,6 +143,12 @@ class Collected:
 
         path = shown(PLACES["artifacts"] + name.removeprefix("artifacts"))
         return Artifact(path, origin and shown(origin), content, bool(status and status.st_mode & 0o100))
+
+
+def tool_folder(name: str) -> str | None:
+    """The path of the `.git`, `node_modules` or the like that a file lies in."""
+    parts = name.split("/")
+    return next(("/".join(parts[: depth + 1]) for depth, part in enumerate(parts[:-1]) if part in TOOL_FOLDERS), None)
 
 
 def _origin(entry: ManifestEntry, name: str) -> str | None:

@@ -38,7 +38,7 @@ def candidates(judge: Judge, choice: Choice) -> list[Kind]:
     if choice != "auto":
         return [choice]
     has_image = judge.settings.image or DOCKERFILE in judge.files
-    return ["docker"] if has_image or judge.rubric.runs_code else ["local", "docker"]
+    return ["docker"] if has_image or judge.runs_code else ["local", "docker"]
 
 
 @asynccontextmanager

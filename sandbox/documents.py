@@ -1,5 +1,6 @@
 """The evidence that is one document each: the trajectory, the output and the instruction."""
 
+import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +34,7 @@ def instruction_files(trial: Trial, tasks: Path) -> list[Path]:
     for name in (trial.task, trial.task.rpartition("/")[2], trial.name.rpartition("__")[0]):
         files = [tasks / name / step / "instruction.md" for step in step_folders(trial.steps)]
         inside = name and not any(part in ("..", "") for file in (name, *trial.steps) for part in file.split("/"))
-        if inside and all(file.is_file() for file in files):
+        if inside and all(map(os.path.isfile, files)):
             return files
     return []
 

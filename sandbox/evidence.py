@@ -29,17 +29,18 @@ def survey(trial: Trial, folder: TrialFolder, reads: list[Read], tasks: Path | N
     """Looks at sizes and times only, so that a finished run is quick to repeat."""
     steps = step_folders(trial.steps)
     found = []
+    empty: list[str] = []
     if any(read in DOCUMENTS for read in reads):
         listings = (folder.walk(f"{step}agent", deep=False) for step in steps)
         found += [(name, status) for listing in listings for name, status in listing if name.endswith(".json")]
     if "artifacts" in reads or "workspace" in reads:
-        found += folder.walk(f"{steps[-1]}artifacts")
+        found += folder.walk(f"{steps[-1]}artifacts", empty=empty)
     if "instruction" in reads or "workspace" in reads:
         found += folder.walk(RECORDED.rstrip("/"))
     if tasks and "instruction" in reads:
         found += [("", tasks.stat()), *((str(file), file.stat()) for file in instruction_files(trial, tasks))]
     size = sum(status.st_size for _, status in found)
-    return Survey(folder.stamp(found, trial.stamp), min(size, MAX_COLLECTED_BYTES))
+    return Survey(folder.stamp(found, f"{trial.stamp}{empty}"), min(size, MAX_COLLECTED_BYTES))
 
 
 class Evidence:
@@ -54,7 +55,7 @@ class Evidence:
     @property
     def digest(self) -> str:
         listed = [(file.paths, file.executable) for file in self.files]
-        brief = (self.brief.notes, self.brief.left_out)
+        brief = (self.brief.notes, self.brief.left_out, self.brief.empty_folders)
         return hashlib.sha256(msgspec.msgpack.encode((listed, self._hashes, brief))).hexdigest()[:32]
 
     @property
@@ -132,7 +133,9 @@ def collect(
     last_step = step_folders(trial.steps)[-1]
     if "workspace" in reads:
         source = RECORDED if folder.is_folder(f"{RECORDED}artifacts") else last_step
-        evidence.add_artifacts(Collected(folder, source).workspace(), as_workspace=True)
+        collected = Collected(folder, source)
+        evidence.add_artifacts(collected.workspace(), as_workspace=True)
+        evidence.brief.empty_folders = collected.empty_workspace_folders()
     if "artifacts" in reads:
         evidence.add_artifacts(Collected(folder, last_step).artifacts(judge.named_paths), as_workspace=False)
     return evidence

@@ -8,7 +8,7 @@ import msgspec
 from ..formats.atif import Trajectory
 from ..formats.jsonfile import Unreadable, decode_json
 from ..formats.places import PLACES
-from ..formats.trial_folder import Absent, NotRecorded, TrialFolder
+from ..formats.trial_folder import Absent, NotRecorded, TrialFolder, Unusable
 
 _MAX_LINKED_FILES = 2000
 
@@ -38,7 +38,7 @@ class Assembly:
                 trajectory, raw = decode_json(msgspec.json.encode(whole), Trajectory)
         except (Unreadable, RecursionError) as error:
             hint = "; this agent may not write ATIF" if isinstance(error, Absent) else ""
-            raise NotRecorded(f"{self._agent}/trajectory.json {error}{hint}") from None
+            raise (NotRecorded if hint else Unusable)(f"{self._agent}/trajectory.json {error}{hint}") from None
         if b'"image"' in raw or b'"audio"' in raw:
             self._note_media(trajectory)
         return Story(trajectory, raw, self._gaps)

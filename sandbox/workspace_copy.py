@@ -5,6 +5,7 @@ import os
 import posixpath
 import shutil
 import tarfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +19,16 @@ from ..formats.harbor import ManifestEntry
 from ..formats.places import WORKSPACE, can_hold_evidence
 from ..formats.secrets import Redactor
 from ..formats.trial_folder import MAX_FILE_BYTES, printable
-from .artifacts import MAX_COLLECTED_BYTES, MAX_COLLECTED_FILES
+from .artifacts import LIMIT, MAX_COLLECTED_BYTES, MAX_COLLECTED_FILES, tool_folder
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_ADDED = 1
-_NOT_WORK = ("/logs", "/solution", "/installed-agent", "/tmp", "/.dockerenv")
+_ADDED, _DELETED = 1, 2
+_NOT_WORK = ("logs", "solution", "installed-agent", "dev", "proc", "run", "sys")
+_PLACES_FOR_WORK = ("home", "mnt", "opt", "root", "srv", "tmp")
+_MAX_SOURCES = 200
+_LARGE_BYTES = 1 << 20
 
 
 def copy_workspace(
@@ -34,43 +38,64 @@ def copy_workspace(
     shutil.rmtree(artifacts, ignore_errors=True)
     copy = _Copy(artifacts / WORKSPACE[1:], redactor)
     workdir = posixpath.normpath(workdir or client.inspect_container(container)["Config"]["WorkingDir"] or "/")
-    for source, place in _sources(client, container, workdir).items():
+    sources = {f"{workdir}/.": ""}
+    if workdir == "/":
+        changes = {change["Path"]: change["Kind"] for change in client.diff(container) or ()}
+        sources = _work_among(changes, copy.left_out) | {f"{WORKSPACE}/.": ""}
+    for source, place in sources.items():
         with suppress(NotFound):  # The agent may have removed it.
             copy.extract(client.get_archive(container, source)[0], place)
     copy.make_links()
-    entry = ManifestEntry(WORKSPACE, f"artifacts{WORKSPACE}", "ok", exclude=copy.left_out)
-    (artifacts / "manifest.json").write_bytes(msgspec.json.encode([entry]))
+    entry = ManifestEntry(WORKSPACE, f"artifacts{WORKSPACE}", "ok", left_out=copy.left_out)
+    (artifacts / "manifest.json").write_bytes(redactor.data(msgspec.json.encode([entry])))
 
 
-def _sources(client: docker.APIClient, container: str, workdir: str) -> dict[str, str]:
-    """Each path in the container, and its place in the copy. An agent that works in `/` left /app, and
-    whatever it added beside the system's folders."""
-    if workdir != "/":
-        return {f"{workdir}/.": ""}
-    added = (change["Path"] for change in client.diff(container) or () if change["Kind"] == _ADDED)
-    tops = [path for path in added if path.count("/") == 1 and can_hold_evidence(f"{path}/file")]
-    return {path: path[1:] for path in tops if path not in (*_NOT_WORK, WORKSPACE)} | {f"{WORKSPACE}/.": ""}
+def _work_among(changes: dict[str, int], left_out: dict[str, str]) -> dict[str, str]:
+    """An agent that works in `/` may have written anywhere. Gives each path to copy, and its place in the copy."""
+    parents = {posixpath.dirname(path) for path in changes}
+    sources: dict[str, str] = {}
+    for path, kind in sorted(changes.items()):
+        parts = path[1:].split("/")
+        is_whole = changes.get(posixpath.dirname(path)) != _ADDED if kind == _ADDED else path not in parents
+        if kind == _DELETED or not is_whole or parts[0] in (*_NOT_WORK, WORKSPACE[1:]):
+            continue
+        hidden = next((depth for depth, part in enumerate(parts, 1) if part.startswith(".")), None)
+        if parts[0] not in _PLACES_FOR_WORK and (parts[0] == "var" or not can_hold_evidence(f"{path}/file")):
+            left_out[parts[0]] = "changed by the agent, but one of the system's folders"
+        elif hidden:
+            left_out["/".join(parts[:hidden])] = "hidden, as the agent's own settings and credentials are"
+        elif len(sources) >= _MAX_SOURCES:
+            left_out[posixpath.dirname(path[1:]) or parts[0]] = f"past the limit of {_MAX_SOURCES} changed places"
+        else:
+            sources[path] = path[1:]
+    return sources
 
 
 class _Copy:
     def __init__(self, root: Path, redactor: Redactor) -> None:
         root.mkdir(parents=True)
-        self.left_out: list[str] = []
+        self.left_out: dict[str, str] = {}
         self._root = root
         self._redactor = redactor
         self._links: dict[Path, str] = {}
-        self._bytes_left = MAX_COLLECTED_BYTES
-        self._files_left = MAX_COLLECTED_FILES
+        # An archive comes in its own order, so bulk has limits of its own, and cannot crowd out the agent's source.
+        self._bytes: Counter[str] = Counter()
+        self._files: Counter[str] = Counter()
 
     def extract(self, chunks: Iterator[bytes], place: str) -> None:
         with tarfile.open(fileobj=io.BufferedReader(_Chunks(chunks)), mode="r|") as archive:
             for member in archive:
                 name = self._name(member.name, place)
-                if self._files_left == 0:
-                    self.left_out.append(f"{printable(name)} and all after it")
-                    return
-                if not member.isdir() and not self._keep(archive, member, name, place):
-                    self.left_out.append(printable(name))
+                kind = "tool" if tool_folder(name) else "large" if member.size > _LARGE_BYTES else "small"
+                if self._files[kind] >= MAX_COLLECTED_FILES:
+                    self.left_out[printable(tool_folder(name) or name.partition("/")[0])] = f"past the limit of {LIMIT}"
+                elif member.size > min(MAX_COLLECTED_BYTES - self._bytes[kind], MAX_FILE_BYTES):
+                    self.left_out[printable(tool_folder(name) or name)] = f"too large, or past the limit of {LIMIT}"
+                elif self._keep(archive, member, name, place):
+                    self._files[kind] += 1
+                    self._bytes[kind] += member.size
+                else:
+                    self.left_out[printable(name)] = "not a regular file, or it cannot be stored here"
 
     def make_links(self) -> None:
         """Last, so that nothing is ever written through one."""
@@ -86,15 +111,15 @@ class _Copy:
 
     def _keep(self, archive: tarfile.TarFile, member: tarfile.TarInfo, name: str, place: str) -> bool:
         path = self._root / name
-        self._files_left -= 1
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            if member.issym():
+            if member.isdir():
+                path.mkdir(exist_ok=True)
+            elif member.issym():
                 self._links[path] = member.linkname
             elif member.islnk():
                 os.link(self._root / self._name(member.linkname, place), path)
-            elif member.size <= min(self._bytes_left, MAX_FILE_BYTES) and (file := archive.extractfile(member)):
-                self._bytes_left -= member.size
+            elif file := archive.extractfile(member):
                 path.write_bytes(self._redactor.data(file.read()))
                 path.chmod(0o755 if member.mode & 0o100 else 0o644)
             else:

@@ -36,7 +36,7 @@ class Plugin:
             "Planned",
             version=version("harbor"),
             environment=environment.import_path or environment.type.value,
-            tasks=[str(task.get_local_path().absolute()) for task in job._task_configs],
+            tasks=[str(task.get_local_path().resolve()) for task in job._task_configs],
             verifies=not job.config.verifier.disable,
             remaining=len(job._remaining_trial_configs),
         )
@@ -105,7 +105,7 @@ class Plugin:
     async def _run_trial(self, original: Callable[..., Any], queue: Any, config: Any) -> Any:
         """Only now is the folder final: retries are over, and secrets are scrubbed."""
         result = await original(queue, config)
-        task = str(config.task.get_local_path().absolute())
+        task = str(config.task.get_local_path().resolve())
         await self._link.ask("TrialEnded", trial=str(config.trials_dir / config.trial_name), task=task)
         return result
 

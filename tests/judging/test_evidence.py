@@ -150,6 +150,14 @@ def test_large_hidden_deep_and_odd_files_are_shown_or_listed(project):
     assert all(left_out.values()) and "blob.bin" in shown(project)
 
 
+def test_empty_folders_are_part_of_the_workspace(project):
+    write(
+        project.judge(reads=["workspace"], criteria=None) / "a.py", 'import rewardkit as rk\nrk.file_exists("out/new")'
+    )
+    (project.trial(files={}) / "artifacts/app/out/new").mkdir(parents=True)
+    assert project.judged("--sandbox", "local")["score"] == 1.0
+
+
 def test_links_lead_nowhere_outside_and_nothing_hangs(project):
     project.judge(reads=["workspace"])
     folder = project.trial(files={"real.md": "THE-REAL"}, reward=0.31337)
@@ -322,3 +330,32 @@ def test_a_trajectory_as_python_writes_it_is_read(project):
     project.trial(steps=steps)
     project.judge(reads=["trajectory"])
     assert project.judged()["score"] == 1.0 and "cut mid-emoji" in shown(project)
+
+
+def test_an_instruction_that_was_given_once_need_not_be_given_again(project):
+    write(project.folder / "tasks/quorum/instruction.md", "As the task's author wrote it.")
+    project.trial()
+    project.judge(reads=["instruction"])
+    assert project.judged("--tasks", "tasks") == project.judged()
+    assert len(project.provider.requests) == 1
+
+
+def test_a_verdict_outlives_its_files_but_not_a_change_to_them(project):
+    project.judge(reads=["artifacts"])
+    deleted, changed = (project.trial(task, files={"answer.md": "6"}) / "artifacts" for task in ("deleted", "changed"))
+    project.run()
+    shutil.rmtree(deleted)
+    write(changed / "app/answer.md", "WRONG")
+    write(changed / "unlisted.md", "")
+    project.run()
+    assert [row["judges"]["quality"]["status"] for row in project.export().values()] == ["skipped", "scored"]
+
+
+@pytest.mark.slow
+def test_bulk_never_crowds_out_the_agents_own_files(project):
+    project.judge(reads=["workspace"])
+    app = project.trial(files={"src/main.py": "THE-SOURCE"}) / "artifacts/app"
+    for name in (".venv/a.so", "a.bin", "b.bin"):
+        os.truncate(write(app / name, ""), 128 << 20)
+    judgment = project.judged()
+    assert "THE-SOURCE" in shown(project) and "limit" in listed(judgment)["/app/.venv/a.so"]["reason"]

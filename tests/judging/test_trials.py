@@ -143,3 +143,53 @@ def test_every_sample_job_is_judged_and_two_models_compare(project, samples, san
         f"scripted-two-models/judged/scripted@lab/{model}" for model in ("strong", "weak")
     }
     assert comparison["rows"][0]["tasks"] == 4
+
+
+def test_a_judge_error_shows_even_in_details_that_cannot_be_read(project):
+    project.trial("cut", reward=0.0, details=json.dumps(TIMED_OUT)[:-4])
+    project.trial("odd", reward=0.0, details={"quality": {"criteria": [{"weight": []}, {"error": "timed out"}]}})
+    project.hemra("run", project.job, code=1)
+    assert set(outcomes(project).values()) == {("evaluation_failure", "judge_error")}
+
+
+def test_odd_figures_and_locales_lose_no_trial(project):
+    timing = {"started_at": "2027-01-01T00:00:00Z", "finished_at": "0001-01-01T00:00:00"}
+    project.trial("café", agent_execution=timing, agent_result={"n_input_tokens": 12.0}, model="modèle")
+    project.env["PYTHONIOENCODING"] = "ascii"
+    assert "caf\\xe9" in project.hemra("run", project.job).stdout
+    assert outcomes(project) == {"café": ("scored", None)}
+
+
+def test_a_stray_trial_hides_no_job_beside_it(project):
+    for job in ("jobs/strong", "jobs/weak", "jobs"):
+        write_trial(project.folder / job)
+    project.hemra("run", "jobs")
+    assert cells(project) == {f"{run}/judged/claude-code": 1 for run in ("jobs", "strong", "weak")}
+
+
+def test_a_job_that_was_made_again_is_not_averaged_with_the_one_before(project):
+    project.trial(attempt=1, reward=0.0)
+    project.hemra("run", project.job)
+    shutil.rmtree(project.job)
+    project.trial(attempt=2)
+    assert "runs remove strong" in project.hemra("run", project.job, code=2).stderr
+
+
+def test_a_broken_trial_that_harbor_ran_again_is_withdrawn_and_a_scored_one_stays(project):
+    project.trial("kept")
+    removed = [project.trial("scored"), project.trial("again", reward=None, exception_info=exception("CancelledError"))]
+    project.hemra("run", project.job)
+    for folder in removed:
+        shutil.rmtree(folder)
+    project.trial("again", attempt=2)
+    assert "1 stored trial(s) are no longer" in project.hemra("run", project.job).stderr
+    assert sorted(project.export()) == ["again__a2", "kept__a1", "scored__a1"]
+
+
+def test_a_copy_counts_once_its_original_has_gone(project):
+    original = project.trial()
+    shutil.copytree(original, project.job / "quorum__a1 copy")
+    project.hemra("run", project.job)
+    shutil.rmtree(original)
+    project.hemra("run", project.job)
+    assert cells(project) == {"strong/judged/claude-code": 1} and outcomes(project) == {"quorum": ("scored", None)}

@@ -34,6 +34,7 @@ def refused(project, *flags):
             "verifier.env.RENAMED",
             "--verifier-network bridge --verifier-env HF_TOKEN",
         ),
+        ({"task.toml": '[verifier.env]\nK = "${OPENAI_API_KEY:-}"'}, [], "verifier.env.K", " ".join(GATEWAY)),
         ({"task.toml": '[environment.env]\nK = "${OPENAI_API_KEY}"'}, [], "environment.env.K", " ".join(GATEWAY)),
         (
             {"environment/docker-compose.yaml": "services:\n  main:\n    environment:\n      K: ${OPENAI_API_KEY}"},
@@ -67,6 +68,10 @@ def test_a_verifier_that_would_lack_something_stops_the_run_with_the_flags_to_ad
         ("python3 -m pip \\\n  install pytest", True),
         ("cd /app && /usr/bin/npm ci", True),
         ("if ! pip3 install x; then exit; fi", True),
+        ("timeout 60 pip3.11 --cache-dir /tmp install x", True),
+        ("apt-get -o Dpkg::Use-Pty=0 install jq", True),
+        ("npm i", True),
+        ("npm init -y; pip --version; echo install", False),
         ("# pip install pytest\npytest", False),
         ("pip install --no-index ./wheel.whl", False),
         ("export UV_OFFLINE=1\nuvx pytest", False),

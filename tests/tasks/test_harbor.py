@@ -1,6 +1,7 @@
 """Running tasks with real Harbor on a real engine."""
 
 import json
+import re
 import shutil
 import signal
 import uuid
@@ -12,7 +13,7 @@ import pytest
 from hemra.sandbox.fence.walls import RESOLVER
 from support.harbor import base_image, copy_example, rewardkit_image, write_task
 from support.project import CRITERIA, eventually
-from support.provider import HANG, KEY
+from support.provider import HANG, KEY, error
 from support.trials import write
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
@@ -172,12 +173,16 @@ while True:
         tasks / "lookup", "env -i /bin/bash -c 'getent hosts packages.example'; echo 0 >/logs/verifier/reward.txt"
     )
     work = "mkdir -p src; echo THE-WORK >src/a.py; ln -s /etc/passwd link; echo THE-ARTIFACT >/logs/artifacts/report"
+    work += "; mkdir .venv; truncate -s 128M .venv/a .venv/b"
     stock = write_task(
         tasks / "stock", "echo THE-TESTS >late; rewardkit /tests --workspace /work", work, image=rewardkit_image()
     )
     write(stock / "tests/checks.py", 'import rewardkit as rk\nrk.file_exists("src/a.py")')
     rooted = write_task(
-        tasks / "rooted", PASSES, "mkdir /app /results; echo THE-APP >/app/a; echo THE-RESULT >/results/b"
+        tasks / "rooted",
+        PASSES,
+        "mkdir /app /results /root/p; echo THE-APP >/app/a; echo THE-RESULT >/results/b; echo THE-HOME >/root/p/c"
+        "; echo THE-LOGIN >/root/.login; touch /etc/changed",
     )
     write(rooted / "environment/Dockerfile", f"FROM {base_image()}\n")
     project.judge(reads=["instruction", "workspace", "artifacts"])
@@ -197,7 +202,8 @@ while True:
         and "'/app/link' is not shown" in prompts["stock"]
     )
     assert "THE-TESTS" not in prompts["stock"] and "root:" not in prompts["stock"] and "derived" not in prompts["stock"]
-    assert "THE-APP" in prompts["rooted"] and "THE-RESULT" in prompts["rooted"]
+    assert set(re.findall(r"THE-(\w+)", prompts["rooted"])) == {"APP", "RESULT", "HOME"}
+    assert "'/app/etc' is not shown" in prompts["rooted"] and "'/app/root/.login' is not shown" in prompts["rooted"]
 
 
 def test_a_run_whose_first_verifiers_all_try_the_network_stops(project):
@@ -299,6 +305,25 @@ def test_a_stop_leaves_no_container_and_the_same_command_carries_on(project, sto
     rows = list(project.export().values())
     assert [row["status"] for row in rows] == ["scored"] * 2
     assert rows[0] == quick and len(project.provider.requests) == 4
+
+
+def test_a_verifier_that_gave_up_on_its_model_is_no_score_and_can_be_run_again_after_a_move(project):
+    asks = f"timeout 5 python3 - <<'PYTHON' && {PASSES} || echo 0 >/logs/verifier/reward.txt\n{ASKS}\nasks()\nPYTHON"
+    write_task(project.folder / "tasks/asks", asks)
+    write_task(project.folder / "tasks/plain")
+    project.provider.script = lambda request: error(429, retry_after=60)
+    run_tasks(project, *GATEWAY, code=1)
+    before = by_task(project)
+    assert (before["asks"]["cause"], before["asks"]["rewards"]) == ("verifier_gateway", {"reward": 0})
+
+    project.provider.script = lambda request: "Hello to you."
+    project.folder = project.folder.rename(project.folder.with_name(f"{project.folder.name} moved"))
+    run_tasks(project, *GATEWAY, "--retry-failed")
+    rows = list(project.export().values())
+    assert [row["rewards"]["reward"] for row in rows] == [1, 1] and rows[1]["id"] == before["plain"]["id"]
+
+    write_task(project.folder / "tasks/plain", solve="echo edited")
+    assert "a task's files have changed" in run_tasks(project, *GATEWAY, code=2).stderr
 
 
 def test_a_registry_dataset_is_checked_once_harbor_has_resolved_it(project):

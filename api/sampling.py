@@ -1,0 +1,89 @@
+"""Chooses the few trials that `--limit` and `--task` ask for. The choice depends on names alone, so it is the same
+on every machine, and a larger limit takes in a smaller one."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
+
+from ..actors.trial_reading import read_trial
+from ..formats.errors import InputError, suggest
+from ..formats.secrets import Redactor
+from ..formats.trial_folder import TrialFolder
+from ..store.folder import Store
+from .planning import Plan
+
+
+class _Cell(NamedTuple):
+    run: str
+    dataset: str
+    setup: tuple[str | None, ...]
+
+
+class _Candidate(NamedTuple):
+    cell: _Cell
+    task: str
+    name: str
+    id: str
+
+
+def narrowed(store: Store, plans: list[Plan], limit: int | None, globs: Sequence[str]) -> list[Plan]:
+    if limit is None and not globs:
+        return plans
+    if limit is not None and limit < 1:
+        raise InputError(f"--limit: {limit} would judge nothing; give 1 or more")
+    if plans[0].launch:
+        fix = "to run fewer tasks, give Harbor's own flags after --, or run them without a judge first"
+        raise InputError(f"--limit and --task choose among finished trials; {fix}")
+    chosen = _matching([one for plan in plans for one in _candidates(store, plan)], globs)
+    if limit is not None:
+        chosen = list(_first_of_each_cell(chosen, limit))
+    return [plan._replace(only=frozenset(one.id for one in chosen if one.cell.run == plan.name)) for plan in plans]
+
+
+def _candidates(store: Store, plan: Plan) -> list[_Candidate]:
+    stored = []
+    if store.holds(plan.name):
+        with store.open(plan.name) as run:
+            stored = run.trials()
+    read = (read_trial(TrialFolder(folder, Redactor()), "", []) for folder in plan.folders)
+    trials = {trial.id: trial for group in (stored, read) for trial in group}
+    return [
+        _Candidate(_Cell(plan.name, it.dataset, (it.agent, it.model, it.setup)), it.task, it.name, it.id)
+        for it in trials.values()
+        if it.status != "errored"
+    ]
+
+
+def _matching(candidates: list[_Candidate], globs: Sequence[str]) -> list[_Candidate]:
+    tasks = {one.task for one in candidates}
+    wanted = set() if globs else tasks
+    for glob in globs:
+        if not (fitting := {task for task in tasks if _fits(task, glob)}):
+            raise InputError(f"--task: {glob!r} fits no task that can be judged; {suggest(glob, tasks)}")
+        wanted |= fitting
+    return [one for one in candidates if one.task in wanted]
+
+
+def _fits(task: str, glob: str) -> bool:
+    return any(name == glob or fnmatchcase(name, glob) for name in (task, task.rpartition("/")[2]))
+
+
+def _first_of_each_cell(candidates: Iterable[_Candidate], limit: int) -> Iterator[_Candidate]:
+    """One attempt at each task before a second at any, and the tasks that most cells share before the others."""
+    cells: dict[_Cell, dict[str, list[_Candidate]]] = {}
+    for one in sorted(candidates, key=lambda one: _shuffled(one.name)):
+        cells.setdefault(one.cell, {}).setdefault(one.task, []).append(one)
+    cells_with = Counter((cell.dataset, task) for cell, tasks in cells.items() for task in tasks)
+    drawn: dict[str, list[str]] = {}
+    for dataset, task in sorted(cells_with, key=lambda key: (-cells_with[key], _shuffled(key[1]))):
+        drawn.setdefault(dataset, []).append(task)
+    for cell, tasks in cells.items():
+        rounds = zip_longest(*(tasks.get(task, ()) for task in drawn[cell.dataset][:limit]))
+        yield from islice(filter(None, chain.from_iterable(rounds)), limit)
+
+
+def _shuffled(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()
