@@ -13,7 +13,7 @@ from ..store.columns import STATUSES
 from .cells import short_names
 from .conclusions import conclude, conclude_ranking, why_nothing_pairs
 from .differences import Contrast, Row, Verdict, assess
-from .pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MODELS, OTHER_VERSION, Pairing, Side, Unpaired
+from .pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MODELS, OTHER_REWARD, OTHER_VERSION, Pairing, Side, Unpaired
 from .ranking import Ranking, rank
 from .samples import UNIT, Sample, Sampler
 from .scores import mean_over_tasks
@@ -139,6 +139,7 @@ def _pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pa
         pairing.require_same("checksum", CHANGED_TASK)
     if not question.judge and not question.criteria:
         pairing.require_same("graders", OTHER_MODELS)
+        pairing.require_same("reward_name", OTHER_REWARD)
     if not pairing.kept.any():
         return pairing, []
     sampler = Sampler(pairing, [side.table.scores(question.judge) for side in pairing.sides])

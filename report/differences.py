@@ -1,5 +1,6 @@
 """Tests differences between two sides, corrects them as a family, and says what may be concluded."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -62,12 +63,10 @@ class Tested(NamedTuple):
 
 
 def assess(family: Sequence[Contrast]) -> list[Tested]:
-    """A verdict stands only if it is the same as observed and with the missing scores at either extreme."""
+    """A verdict stands only if it is the same as observed and however the missing scores are filled in."""
     observed = [sample.observed(a, b) for sample, a, b in family]
-    lowest, highest = (
-        [_extreme(contrast, seen, end) for contrast, seen in zip(family, observed, strict=True)] for end in (0, 1)
-    )
-    cases = (observed, lowest, highest)
+    fills = [_fills(contrast, seen) for contrast, seen in zip(family, observed, strict=True)]
+    cases = (observed, [min(own, key=_lean) for own in fills], [max(own, key=_lean) for own in fills])
     adjusted = [holm([estimate and estimate.p for estimate in case]) for case in cases]
     labels = measure_labels([contrast.sample.measure for contrast in family])
     tested = []
@@ -79,7 +78,8 @@ def assess(family: Sequence[Contrast]) -> list[Tested]:
         verdicts = verdicts if _lacks_scores(contrast) else verdicts[:1]
         in_doubt = len(set(verdicts)) > 1 and not {"better", "worse"}.isdisjoint(verdicts)
         verdict = "inconclusive" if in_doubt else verdicts[0]
-        row = _row(contrast, estimates, adjusted[0][number], verdict, labels[measure])
+        ends = [observed[number], fills[number][0], fills[number][-1]]
+        row = _row(contrast, ends, adjusted[0][number], verdict, labels[measure])
         tested.append(Tested(row, "worse" in verdicts))
     return tested
 
@@ -88,9 +88,13 @@ def _lacks_scores(contrast: Contrast) -> bool:
     return bool(contrast.sample.missing.any())
 
 
-def _extreme(contrast: Contrast, observed: Estimate | None, end: int) -> Estimate | None:
-    sample, a, b = contrast
-    return sample.filled(a, b, sample.scale[1 - end], sample.scale[end]) if _lacks_scores(contrast) else observed
+def _fills(contrast: Contrast, observed: Estimate | None) -> Sequence[Estimate | None]:
+    return contrast.sample.filled(contrast.a, contrast.b) if _lacks_scores(contrast) else [observed]
+
+
+def _lean(estimate: Estimate | None) -> float:
+    """From -1, for a difference that is surely negative, to 1."""
+    return 0.0 if estimate is None or estimate.p is None else math.copysign(1 - estimate.p, estimate.diff)
 
 
 def _verdict(estimate: Estimate | None, p: float | None, measure: Measure) -> Verdict:

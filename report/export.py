@@ -137,14 +137,14 @@ def export_call(name: str, run: StoredRun, call: Call, *, bodies: bool = False) 
 
 def write_csv(name: str, run: StoredRun, output: TextIO) -> None:
     """Goes through the run twice, first for its columns, so that no run is too large to hold."""
-    columns = dict.fromkeys(column for trial in export_trials(name, run) for column in _columns(trial))
+    columns = dict.fromkeys(column for trial in export_trials(name, run) for column in flat_row(trial))
     writer = csv.writer(output)
     writer.writerow(map(spreadsheet_cell, columns))
-    for row in map(_columns, export_trials(name, run)):
+    for row in map(flat_row, export_trials(name, run)):
         writer.writerow(spreadsheet_cell(row.get(column)) for column in columns)
 
 
-def _columns(trial: TrialExport) -> dict[str, Any]:
+def flat_row(trial: TrialExport) -> dict[str, Any]:
     row = {field: getattr(trial, field) for field in ("run", "cell", "task", "trial", "status", "cause")}
     row |= {f"rewards.{name}": value for name, value in (trial.rewards or {}).items()}
     row |= _criterion_columns("dataset_criteria", trial.dataset_criteria)

@@ -17,6 +17,7 @@ COPIES = "a copy of another trial"
 UNSHARED_TASK = "the task is not in every cell"
 CHANGED_TASK = "the task changed (different checksums)"
 OTHER_MODELS = "judged by different models"
+OTHER_REWARD = "the rewards have different names"
 OTHER_VERSION = "judged by different versions of the judge"
 NOT_APPLIED = "the judge was not applied to every cell"
 

@@ -9,12 +9,15 @@ import numpy as np
 from ..store.columns import Measure
 from .pairing import OTHER_MODELS, Pairing
 from .scores import Column, Flags, Floats, Integers, Scores
-from .statistics import Estimate, across_attempts, across_tasks
+from .statistics import TIE, Estimate, across_attempts, across_tasks
 
 OTHER_DESCRIPTION = "a criterion is described differently"
 UNSHARED_MEASURE = "a criterion or dimension was not scored in every cell"
 
 UNIT = (0.0, 1.0)
+
+# With more tasks than this, a search between the extremes finds nothing that the best guess does not.
+_FINE_TASKS = 1000
 
 
 class Sample(NamedTuple):
@@ -47,21 +50,39 @@ class Sample(NamedTuple):
             return across_attempts(self._attempts(a, tasks[0]), self._attempts(b, tasks[0]), self._width)
         return None
 
-    def filled(self, a: int, b: int, fill_a: float, fill_b: float) -> Estimate:
-        """With every missing score made up, so tasks that one side lost altogether count too."""
-        fills = ((a, fill_a), (b, fill_b))
+    def filled(self, a: int, b: int) -> list[Estimate]:
+        """With every missing score made up, so tasks that one side lost altogether count too. The first is the
+        worst for B and the last the best. An extreme also widens the interval, so the ones between, where the
+        missing tasks agree with each other, can be the more significant."""
+        low, high = self.scale
         if self.sums.shape[1] == 1:
-            one, other = (np.append(self._attempts(s, 0), [fill] * self.missing[s, 0]) for s, fill in fills)
-            return across_attempts(one, other, self._width)
-        one, other = ((self.sums[s] + fill * self.missing[s]) / (self.judged[s] + self.missing[s]) for s, fill in fills)
-        return across_tasks(one, other, self._width)
+            steps = np.linspace(low, high, 5)
+            return [
+                across_attempts(self._attempts(a, 0, for_a), self._attempts(b, 0, for_b), self._width)
+                for for_a in steps[::-1]
+                for for_b in steps
+            ]
+        totals = self.judged + self.missing
+        least, room = (self.sums + low * self.missing) / totals, (high - low) * self.missing / totals
+        worst, reach = least[b] - least[a] - room[a], room[a] + room[b]
+
+        def towards(difference: float) -> tuple[Floats, Floats]:
+            share = np.divide(np.clip(difference - worst, 0, reach), reach, out=np.zeros(len(reach)), where=reach > 0)
+            return least[a] + room[a] * (1 - share), least[b] + room[b] * share
+
+        targets = np.linspace(-self._width, self._width, 21 if len(reach) <= _FINE_TASKS else 2).tolist()
+        whole = worst[reach == 0] / self._width
+        if abs(whole.sum()) > TIE:  # The value that, added to the others, gives the largest t.
+            targets.insert(1, float((whole**2).sum() / whole.sum()) * self._width)
+        return [across_tasks(*towards(target), self._width) for target in targets]
 
     @property
     def _width(self) -> float:
         return self.scale[1] - self.scale[0] or 1.0
 
-    def _attempts(self, side: int, task: int) -> Floats:
-        return np.compress((self.side == side) & (self.task == task), self.values)
+    def _attempts(self, side: int, task: int, fill: float | None = None) -> Floats:
+        known = np.compress((self.side == side) & (self.task == task), self.values)
+        return known if fill is None else np.append(known, np.full(self.missing[side, task], fill))
 
 
 class Sampler:
@@ -70,6 +91,7 @@ class Sampler:
     def __init__(self, pairing: Pairing, scores: list[Scores]) -> None:
         self._pairing = pairing
         self._scores = scores
+        self._totals = pairing.per_task(pairing.kept)
         self._unscored = ~pairing.join([own.is_scored for own in scores])
 
     def overall(self, name: str, scale: tuple[float, float]) -> Sample | None:
@@ -79,9 +101,8 @@ class Sampler:
         trials = np.flatnonzero(pairing.kept & ~np.isnan(values))
         if not len(trials):
             return None
-        blank = pairing.kept & np.isnan(values)
         column = Column(trials, values[trials])
-        return self._sample(Measure("score", name), scale, column, blank, pairing.per_task(blank), everywhere=True)
+        return self._sample(Measure("score", name), scale, column, None, None, everywhere=True)
 
     def each(self, kind: str) -> Iterator[Sample]:
         """A sample for each criterion or dimension that has, or should have had, a value on every side."""
@@ -90,29 +111,42 @@ class Sampler:
         has_values = np.zeros(len(pairing.side), bool)
         for column in columns.values():
             has_values[column.trials] = True
-        blank = pairing.kept & (self._unscored | ~has_values)
-        blanks = pairing.per_task(blank)
+        blanks = pairing.per_task(pairing.kept & (self._unscored | ~has_values))
         tasks_with_values = int(np.count_nonzero(pairing.per_task(has_values).any(axis=0)))
         by_description = Counter((m.path, m.name, m.description, m.repeat) for m in columns)
-        by_name = Counter((m.path, m.name, m.repeat) for m in columns)
+        by_name = self._namesakes(columns)
         unpaired = defaultdict[str, Flags](lambda: np.zeros(len(pairing.side), bool))
         for measure, column in columns.items():
             # What every other task was judged on is taken to be missing from a task with no verdict at all.
             everywhere = len(column.trials) >= tasks_with_values == len(np.unique(pairing.task[column.trials]))
-            sample = self._sample(measure, UNIT, column, blank, blanks, everywhere=everywhere)
+            namesakes = by_name.get((measure.path, measure.name, measure.repeat))
+            sample = self._sample(measure, UNIT, column, namesakes, blanks, everywhere=everywhere)
             used = sample.trials if sample.paired.any() else sample.trials[:0]
             valued = column.trials[~np.isnan(column.values)]
             if len(used) < len(valued):
                 reason = UNSHARED_MEASURE
                 if by_description[measure.path, measure.name, measure.description, measure.repeat] > 1:
                     reason = OTHER_MODELS
-                elif by_name[measure.path, measure.name, measure.repeat] > 1:
+                elif namesakes is not None:
                     reason = OTHER_DESCRIPTION
                 unpaired[reason][np.setdiff1d(valued, used)] = True
             if sample.sums.size:
                 yield sample
         for reason, which in unpaired.items():
             pairing.report(which, reason)
+
+    def _namesakes(self, columns: dict[Measure, Column]) -> dict[tuple[str, str, int], Integers]:
+        """For each name that several measures share: the trials with a value for any of them, by side and task."""
+        by_name = defaultdict[tuple[str, str, int], list[Column]](list)
+        for measure, column in columns.items():
+            by_name[measure.path, measure.name, measure.repeat].append(column)
+        counts = {}
+        for name, own in by_name.items():
+            if len(own) > 1:
+                valued = np.zeros(len(self._pairing.side), bool)
+                valued[np.concatenate([column.trials[~np.isnan(column.values)] for column in own])] = True
+                counts[name] = self._pairing.per_task(valued)
+        return counts
 
     def _columns(self, kind: str) -> dict[Measure, Column]:
         pairing = self._pairing
@@ -128,12 +162,13 @@ class Sampler:
         measure: Measure,
         scale: tuple[float, float],
         column: Column,
-        blank: Flags,
-        blanks: Integers,
+        namesakes: Integers | None,
+        blanks: Integers | None,
         *,
         everywhere: bool,
     ) -> Sample:
-        """A `blank` trial counts as missing wherever it has no value. `blanks` counts them by side and task."""
+        """In the measure's tasks, a trial with no value for it or for a namesake is missing. But a side that never
+        mentions the measure has another rubric, and misses only its `blanks`: the trials that were not judged."""
         pairing = self._pairing
         side, task = pairing.side[column.trials], pairing.task[column.trials]
         tasks, task = (np.arange(pairing.task_count), task) if everywhere else np.unique(task, return_inverse=True)
@@ -144,7 +179,11 @@ class Sampler:
             return np.bincount(slots[which], weights, shape[0] * shape[1]).reshape(shape)
 
         judged, sums = total(valued), total(valued, column.values[valued]).astype(float)
-        missing = blanks[:, tasks] + total(~blank[column.trials]) - judged
+        answered = judged if namesakes is None else namesakes[:, tasks]
+        missing = np.maximum(self._totals[:, tasks] - answered, total(~valued))
+        if blanks is not None:
+            silent = np.bincount(side, minlength=shape[0]) == 0
+            missing[silent] = np.minimum(missing, blanks[:, tasks])[silent]
         shared = (judged + missing).min(axis=0) > 0
         used = valued & shared[task]
         values = column.values[used]

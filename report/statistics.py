@@ -13,6 +13,8 @@ ALPHA = 0.05
 # Means of the same scores can differ in their last bits.
 TIE = 1e-9
 
+# rewardkit rounds to four places, so differences that are the same can be written a little apart.
+_ROUNDING = 1e-3
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 Method = Literal["paired t", "adjusted t", "Fisher", "Welch t", "none"]
@@ -34,8 +36,8 @@ def across_tasks(a: Floats, b: Floats, width: float) -> Estimate:
     ties = np.count_nonzero(np.abs(differences) < TIE)
     if at_the_ends > tasks or 2 * ties > tasks:
         return _adjusted_t(differences, width, width)
-    if np.ptp(differences) < TIE:
-        return _adjusted_t(differences, abs(diff), width)
+    if (scatter := float(np.ptp(differences))) < _ROUNDING * width:
+        return _adjusted_t(differences, max(abs(diff), scatter), width)
     error = _deviation(differences, 1) / math.sqrt(tasks)
     return Estimate(diff, *_t(diff, error, tasks - 1), "paired t")
 

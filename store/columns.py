@@ -13,13 +13,13 @@ from typing import Literal, NamedTuple
 from ..formats.verdicts import CriterionResult, Scored
 from .records import Judgment, Trial
 
-STATUSES = ("scored", "evaluation_failure", "errored", "failed", "skipped", "pending", "earlier")
+STATUSES = ("scored", "evaluation_failure", "errored", "ungraded", "failed", "skipped", "pending", "earlier")
 """The last two have no judgment that counts: none at all, or only one by an earlier version of the judge."""
 UNKNOWN_KEY = 0
 
 # Each field's name and its `struct` code. NaN stands for no number.
 OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i", "flagged": "?"}
-TRIAL = OUTCOME | {"setup": "q", "task": "q", "short_task": "q", "checksum": "q", "graders": "q"}
+TRIAL = OUTCOME | {"setup": "q", "task": "q", "short_task": "q", "checksum": "q", "graders": "q", "reward_name": "q"}
 TRIAL |= {"cost": "d", "input_tokens": "d", "output_tokens": "d", "seconds": "d", "has_problems": "?"}
 VALUE = {"measure": "q", "value": "d"}
 
@@ -55,14 +55,16 @@ def key(value: str | tuple[object, ...] | None) -> int:
 def pack_trial(at: int, trial: Trial) -> Packed:
     scored = trial.status == "scored"
     values = _values(trial.rewards if scored else {}, [] if trial.status == "errored" else trial.dataset_criteria)
-    # A verifier that failed may not have reached all its judges.
-    graders = {model for criterion in trial.dataset_criteria for model in criterion.models} if scored else set()
+    # `reward` is also what a bare reward.txt is called, so it could be anything.
+    reward_name = next(iter(trial.rewards)) if len(trial.rewards) == 1 and "reward" not in trial.rewards else None
     spent = (trial.agent_cost, trial.agent_input_tokens, trial.agent_output_tokens, trial.agent_seconds)
     facts = _TRIAL.pack(
         *(key(trial.id), at, STATUSES.index(trial.status), key(trial.cause)),
         *(_number(trial.reward if scored else None), len(values), _is_flagged(trial.dataset_criteria)),
         key((trial.dataset, trial.agent, trial.model, trial.setup)),
-        *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum), key(tuple(sorted(graders)))),
+        *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum)),
+        # A verifier that failed may not have reached all its judges.
+        *(key(_graders(trial.dataset_criteria) if scored else None), key(reward_name)),
         *map(_number, spent),
         bool(trial.problems),
     )
@@ -100,6 +102,12 @@ def _values(rewards: dict[str, float], criteria: list[CriterionResult]) -> list[
 def _packed(facts: bytes, values: list[tuple[Measure, float | None]]) -> Packed:
     packed = b"".join(_VALUE.pack(key(measure), _number(value)) for measure, value in values)
     return Packed(facts, packed, [measure for measure, _ in values])
+
+
+def _graders(criteria: list[CriterionResult]) -> tuple[object, ...]:
+    """Where there are several judges, it also matters which of them judged what."""
+    judges = {criterion.models for criterion in criteria if criterion.models}
+    return tuple(sorted({(c.name, c.models) for c in criteria if c.models}) if len(judges) > 1 else judges)
 
 
 def _is_flagged(criteria: list[CriterionResult]) -> bool:

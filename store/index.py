@@ -1,7 +1,8 @@
 """A SQLite index over an event log. It is derived: whoever finds it behind, missing or broken mends it."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar, assert_never
 
@@ -23,10 +24,11 @@ from .records import (
     Withdrawn,
 )
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 4
+_INDEX_VERSION = 5
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
@@ -67,10 +69,7 @@ class Index:
                     raise
                 self._open(":memory:")  # A store that cannot be written can still be read.
             except sqlite3.DatabaseError:
-                self._database.close()
-                for part in self._path.parent.glob(f"{self._path.name}*"):
-                    part.unlink()
-                self._open(self._path)
+                self._rebuild()
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
@@ -85,10 +84,10 @@ class Index:
         self.log.close()
 
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
-        return self._database.execute(query, parameters)
+        return iter(self._mending(lambda: self._database.execute(query, parameters).fetchall()))
 
     def row(self, query: str, *parameters: object) -> Any:
-        return self._database.execute(query, parameters).fetchone()
+        return self._mending(lambda: self._database.execute(query, parameters).fetchone())
 
     def record(self, at: int, kind: type[R]) -> R:
         record = self.log.read(at)
@@ -107,12 +106,36 @@ class Index:
         """Index what is new, and return where the last whole record ends. The log's writer says how
         much is on disk; any other caller syncs first, so that nothing shown can be lost."""
         try:
-            return self._catch_up(synced)
+            return self._mending(lambda: self._catch_up(synced))
         except sqlite3.OperationalError as error:
             raise self._failed(error) from None
 
+    def _mending(self, work: Callable[[], T]) -> T:
+        """Damage deep in the file shows only when a query reaches it."""
+        try:
+            return work()
+        except sqlite3.DatabaseError as error:
+            is_damage = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+            if not is_damage or self._database.in_transaction:
+                raise
+        try:
+            self._rebuild()
+            return work()
+        except sqlite3.Error as error:
+            raise self._failed(error) from None
+
+    def _rebuild(self) -> None:
+        # Another reader may have replaced the file already. Ours is still open, so its inode is not reused.
+        with suppress(OSError):
+            if self._path.stat().st_ino == self._inode:
+                for part in self._path.parent.glob(f"{self._path.name}*"):
+                    part.unlink()
+        self._database.close()
+        self._open(self._path)
+
     def _catch_up(self, synced: int | None) -> int:
-        if self.row("SELECT log, end FROM position") == (self.log.id, size := synced or self.log.size()):
+        position = self._database.execute("SELECT log, end FROM position").fetchone()
+        if position == (self.log.id, size := synced or self.log.size()):
             return size
         if synced is None:
             self.log.sync()
@@ -123,8 +146,9 @@ class Index:
     def _open(self, path: Path | str) -> None:
         # The dashboard reads from worker threads, one at a time.
         self._database = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
+        self._inode = path.stat().st_ino if isinstance(path, Path) else None
         script = ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL"]
-        if self.row("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL")[0] == 0:
+        if self._database.execute("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL").fetchone()[0] == 0:
             script.append("BEGIN IMMEDIATE")
             script += (f"CREATE TABLE IF NOT EXISTS {name} {shape}" for name, shape in _TABLES.items())
             script += (f"CREATE INDEX IF NOT EXISTS {name} ON {shape}" for name, shape in _INDEXES.items())

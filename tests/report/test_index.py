@@ -32,3 +32,16 @@ def test_a_withdrawn_trial_and_its_verdict_no_longer_count(project, runs):
     (cell,) = project.json("show", "strong")["cells"]
     judged = cell["judges"]["quality"]
     assert (cell["trials"], cell["mean_reward"], judged["mean"], judged["total"]) == (1, 1, 1, 1)
+
+
+@pytest.mark.parametrize("kept", [0.2, 0.5, 0.9])
+def test_an_index_that_is_damaged_deep_inside_is_rebuilt(project, runs, kept):
+    for name in "ab":
+        runs.add(name, [0.5] * 200)
+    expected = runs.compare()
+    for words in (["compare", "a", "b"], ["run", "jobs/a"]):
+        (index,) = runs.store.log_path("a").parent.glob("*.sqlite")
+        whole = index.read_bytes()
+        index.write_bytes(whole[: int(len(whole) * kept) // 4096 * 4096].ljust(len(whole), b"\0"))
+        project.hemra(*words)
+    assert runs.compare() == expected

@@ -89,6 +89,39 @@ def test_a_conclusion_that_survives_the_worst_case_is_drawn(runs):
     assert runs.compare("b", "a").verdict == "worse"
 
 
+def test_hiding_the_worst_tasks_does_not_pass_for_no_change(runs):
+    drops = [0.1, 0.12, -0.03, 0.15, 0.0, 0.08, -0.04, 0.02, 0.09, -0.02]
+    runs.add("a", [graded(0.8)] * 12)
+    runs.add("true", [graded(0.8 - drop) for drop in [*drops, 0.15, 0.16]])
+    runs.add("hidden", [*(graded(0.8 - drop) for drop in drops), graded(None), graded(None)])
+    assert runs.compare("a", "true").verdict == "worse"
+    hidden = runs.compare("a", "hidden")
+    assert hidden.rows[0].p > 0.05 and (hidden.verdict, hidden.may_be_worse) == ("inconclusive", True)
+
+
+def test_a_criterion_that_a_scored_trial_lacks_is_missing(runs):
+    whole, partial = (graded(1, criterion("draft", 1), *more) for more in ([criterion("final", 1)], []))
+    runs.add("a", [[graded(1, criterion("draft", 1), criterion("final", 0.5))] * 2] * 12)
+    runs.add("b", [[whole, partial]] * 11 + [[partial, partial]])
+    final = runs.compare(criteria=True).rows[1]
+    assert (final.b_judged, final.b_total, final.verdict) == (11, 24, "inconclusive")
+
+
+def test_rounding_gives_identical_differences_no_narrow_interval(runs):
+    runs.add("a", [0.3333, 0.1667, 0.5])
+    runs.add("b", [0.6667, 0.5, 0.8333])
+    assert runs.compare().verdict == "no_clear_difference"
+
+
+def test_swapped_judges_and_rewards_of_other_names_do_not_pair(runs):
+    def by(first, second):
+        return {"details": {"x": judged(criterion("x", 1), model=first), "y": judged(criterion("y", 1), model=second)}}
+
+    runs.add("a", [by("m/one", "m/two"), {"reward": {"accuracy": 0.9}}, {"reward": {"accuracy": 0.9}}])
+    runs.add("b", [by("m/two", "m/one"), {"reward": {"errors": 3}}, 0.0])
+    assert unpaired(runs.compare()) == {"judged by different models": 2, "the rewards have different names": 2}
+
+
 def test_a_zero_with_no_details_still_pairs(runs):
     runs.add("a", [graded(0.5), graded(0.6), graded(0.7)])
     runs.add("b", [graded(0.9), graded(0.8), {"reward": 0.0}])
