@@ -33,9 +33,12 @@ def read_prices() -> dict[tuple[str, str], Price]:
     if not path.exists() and not os.environ.get("HEMRA_PRICES"):
         return {}
     prices = {}
+    spellings: dict[str, str] = {}
     for name, table in read_toml(path).items():
         provider, model = split_model(name)
         if provider not in PROVIDERS or not model or not isinstance(table, dict):
             raise InputError(f'{path}: {name}: not a model\'s table; head each like ["openai/my-model"]')
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(f"{path}: {name}: the same model as {first}, since case does not count; keep one")
         prices[provider, model] = convert(Path(f'{path}: "{name}"'), table, Price)
     return prices

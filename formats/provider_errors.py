@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from .secrets import REDACTED
+
 ErrorKind = Literal[
     "bad_key", "no_credit", "forbidden", "not_found", "rate_limit", "unavailable", "too_long", "rejected", "untrusted"
 ]
@@ -20,6 +22,16 @@ _TOO_LONG = re.compile(
     r"|exceeds the maximum number of tokens allowed|string_above_max_length"
 )
 _BAD_KEY = re.compile(r"API key not valid|API_KEY_INVALID")
+_ACCOUNT = re.compile(
+    rb"""
+    (?: (?<![\w\\*-]) | (?<=\\[nrt]) | (?<=\\u[0-9a-fA-F]{4}) )  # A word's start, never inside a JSON escape.
+    (?: (?:org[-_]|proj_|wrkspc_) [A-Za-z0-9]{6,}+ (?![\w-])
+      | [0-9a-f]{8} (?:-[0-9a-f]{4}){3} -[0-9a-f]{12}            # Anthropic's organisations.
+      | [\w-]++ \*{3,}+ [\w-]*+ | \*{3,}+ [\w-]++                # Masked keys.
+      | sk-[\w-]*+ (?:\.{3}|\xe2\x80\xa6|\\u2026) [\w-]*+
+    )""",
+    re.VERBOSE,
+)
 _ERROR_TYPES = {401: "authentication_error", 404: "not_found_error", 413: "request_too_large"}
 
 
@@ -31,6 +43,11 @@ class ProviderError(NamedTuple):
 def read_error(status: int, body: bytes) -> ProviderError:
     text = body[:8192].decode(errors="replace")
     return ProviderError(_kind(status, text), f"HTTP {status}: {_message(text)[:500]}")
+
+
+def without_account(body: bytes) -> bytes:
+    """Errors name the account and quote the ends of its key, which no exact match would catch."""
+    return _ACCOUNT.sub(REDACTED.encode(), body)
 
 
 def _kind(status: int, text: str) -> ErrorKind:

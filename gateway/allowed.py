@@ -25,8 +25,8 @@ def _risks(**fields: str) -> dict[str, Risk]:
 
 
 _SHARED = "model stream temperature top_p tools tool_choice metadata service_tier"
-_OPENAI = """parallel_tool_calls prompt_cache_key prompt_cache_options prompt_cache_retention safety_identifier
-    stream_options top_logprobs user"""
+_OPENAI = """moderation parallel_tool_calls prompt_cache_key prompt_cache_options prompt_cache_retention
+    safety_identifier stream_options top_logprobs user"""
 
 FIELDS: dict[Api, frozenset[str]] = {
     "chat": _words(
@@ -35,12 +35,12 @@ FIELDS: dict[Api, frozenset[str]] = {
         response_format seed stop top_k verbosity"""
     ),
     "responses": _words(
-        f"""{_SHARED} {_OPENAI} input client_metadata include instructions max_output_tokens max_tool_calls
+        f"""{_SHARED} {_OPENAI} input client_metadata image include instructions max_output_tokens max_tool_calls
         reasoning text truncation"""
     ),
     "messages": _words(
         f"""{_SHARED} messages cache_control context_management diagnostics inference_geo max_tokens output_config
-        output_format speed stop_sequences system thinking top_k"""
+        output_format server_timeout_minutes speed stop_sequences system thinking top_k"""
     ),
     "systemone": _words("model state questions"),
 }
@@ -61,13 +61,14 @@ RISKY_FIELDS: dict[Api, dict[str, Risk]] = {
     "systemone": {},
 }
 
-# Any other value costs more.
-ORDINARY_VALUES: dict[str, tuple[object, ...]] = {
-    "n": (1,),
-    "service_tier": ("auto", "default", "flex", "standard_only"),
-    "modalities": (["text"],),
-    "speed": ("standard",),
-    "inference_geo": ("global",),
+# Any other value has the risk.
+ORDINARY_VALUES: dict[str, tuple[Risk, tuple[object, ...]]] = {
+    "n": ("extra_cost", (1,)),
+    "service_tier": ("extra_cost", ("auto", "default", "flex", "standard_only")),
+    "modalities": ("extra_cost", (["text"],)),
+    "speed": ("extra_cost", ("standard",)),
+    "inference_geo": ("extra_cost", ("global",)),
+    "prompt_cache_retention": ("store", ("in_memory", "in-memory")),
 }
 
 OUTPUT_CAPS: dict[Api, tuple[str, ...]] = {
@@ -79,8 +80,10 @@ OUTPUT_CAPS: dict[Api, tuple[str, ...]] = {
 
 MESSAGE_FIELDS = _words(
     """role content name refusal annotations tool_calls tool_call_id function_call reasoning reasoning_content
-    reasoning_details thinking_blocks provider_specific_fields cache_control output_config clear_at"""
+    reasoning_details thinking_blocks provider_specific_fields cache_control output_config clear_at parsed"""
 )
+# An item with nothing but these can only mean the stored one of that id.
+ITEM_LABELS = _words("id type role status phase")
 REASONING_FIELDS = _words("effort summary generate_summary context mode")
 
 # Tools that the caller runs.

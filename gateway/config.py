@@ -10,7 +10,7 @@ from ..formats.judge_file import ModelTable
 from ..formats.providers import PROVIDERS
 from ..formats.settings import convert, read_toml
 from .allowed import Risk
-from .policy import ANY_MODEL, Rules
+from .policy import ANY_MODEL, ChatCap, Rules
 
 DEFAULT_ADDRESS = "127.0.0.1:8391"
 
@@ -26,16 +26,19 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     reply_seconds: _Seconds = 600
     """Of the provider's silence."""
     drain_seconds: _Seconds = 30
+    free_bytes: Annotated[int, Meta(ge=1024, le=1 << 50)] = 256 << 20
+    """What a token may add to the log in a day, with calls that use none of its quota or budget."""
 
 
 class ProviderTable(ModelTable, forbid_unknown_fields=True):
     models: Annotated[tuple[str, ...], Meta(min_length=1)] = tuple(ANY_MODEL)
     allow: tuple[Risk, ...] = ()
     extra_fields: tuple[str, ...] = ()
+    output_cap: ChatCap | None = None
 
     def rules(self) -> Rules:
         route = Route(PROVIDERS[self.provider], base_url(self), self.key, frozenset(self.models))
-        return Rules(route, frozenset(self.allow), frozenset(self.extra_fields))
+        return Rules(route, frozenset(self.allow), frozenset(self.extra_fields), self.output_cap)
 
 
 class GatewayConfig(Struct, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ import re
 import msgspec
 from msgspec import Raw, Struct
 
+from ..formats.provider_errors import without_account
 from ..formats.providers import Api
 from ..formats.usage import Usage, WireUsage
 
@@ -59,7 +60,7 @@ class EventReader:
             event, start = bytes(self.pending[start:end]), end
             self._passed_last = self._read(event)
             if self._passed_last:
-                passed.append(event)
+                passed.append(without_account(event) if self.failed else event)
         self._ended_on_cr = start == len(self.pending) and data.endswith(b"\r")
         del self.pending[:start]
         return b"".join(passed)
@@ -69,7 +70,9 @@ class EventReader:
         rest, self.pending = bytes(self.pending), bytearray()
         passes = self._read(rest)
         self.finished |= self._api == "chat" and self._usage is not None and not self.failed
-        return rest if passes else b""
+        if not passes:
+            return b""
+        return without_account(rest) if self.failed else rest
 
     def _read(self, raw: bytes) -> bool:
         """Whether the event is passed on."""

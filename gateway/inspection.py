@@ -1,21 +1,12 @@
 """Walks a request's body to every place where a tool, an address or stored state can stand. It does not look
 into schemas or tool arguments, where a property named `file_id` is harmless."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 from ..formats.providers import Api
 from . import allowed
 from .allowed import Risk
-
-Object = dict[str, Any]
-
-_UNKNOWN_FIELD = "not a field that the gateway lets through"
-
-
-class Forbidden(Exception):
-    def __init__(self, field: str, reason: str) -> None:
-        self.field, self.reason = field, reason
+from .walking import UNKNOWN_FIELD, Forbidden, Object, each, inside, only, type_of
 
 
 class Inspection:
@@ -27,6 +18,9 @@ class Inspection:
         self.risks: set[Risk] = set()
         self.images = 0
         self.has_documents = False
+        """Of those whose size says nothing of their tokens, such as a PDF."""
+        self.encoded_bytes = 0
+        """Of images and documents, which the model does not read as text."""
 
     def check(self, request: Object, more_fields: Collection[str]) -> None:
         for field in sorted(request.keys() - allowed.FIELDS[self._api]):
@@ -34,25 +28,27 @@ class Inspection:
                 if request[field] is not None and request[field] is not False:
                     self.need(risk, field)
             elif field not in more_fields:
-                raise Forbidden(field, _UNKNOWN_FIELD)
+                raise Forbidden(field, UNKNOWN_FIELD)
         for field in request.keys() & allowed.ORDINARY_VALUES.keys():
-            if request[field] is not None and request[field] not in allowed.ORDINARY_VALUES[field]:
-                self.need("extra_cost", field)
-        _each(request, "tools", self._tool)
+            risk, ordinary = allowed.ORDINARY_VALUES[field]
+            if request[field] is not None and request[field] not in ordinary:
+                self.need(risk, field)
+        each(request, "tools", self._tool)
         if isinstance(request.get("tool_choice"), dict):
-            _inside(request, "tool_choice", self._tool_choice)
-        _each(request, "messages", self._message)
+            inside(request, "tool_choice", self._tool_choice)
+        each(request, "messages", self._message)
         if self._api == "messages":
             self._content(request, "system")
-            _inside(request, "context_management", lambda managed: _each(managed, "edits", self._edit))
-            _inside(request, "diagnostics", self._earlier_calls)
+            inside(request, "context_management", lambda managed: each(managed, "edits", self._edit))
+            inside(request, "diagnostics", self._earlier_calls)
         else:
-            _inside(request, "prompt_cache_options", self._earlier_calls)
+            inside(request, "prompt_cache_options", self._cache_options)
+            inside(request, "moderation", self._moderation)
         if self._api == "responses":
-            _inside(request, "reasoning", self._reasoning)
+            inside(request, "reasoning", self._reasoning)
             for field in ("input", "instructions"):
                 if not isinstance(request.get(field), str):
-                    _each(request, field, self._item)
+                    each(request, field, self._item)
 
     def need(self, risk: Risk, field: str, subject: str = "") -> None:
         if risk not in self._allow:
@@ -60,12 +56,12 @@ class Inspection:
         self.risks.add(risk)
 
     def _tool(self, tool: Object) -> None:
-        kind = _type(tool, "custom" if self._api == "messages" else "")
+        kind = type_of(tool, "custom" if self._api == "messages" else "")
         match tool:
             case _ if self._api in allowed.CLIENT_TOOLS and allowed.CLIENT_TOOLS[self._api].fullmatch(kind):
                 pass
             case {"type": "namespace"}:
-                _each(tool, "tools", self._tool)
+                each(tool, "tools", self._tool)
             case {"type": "shell", "environment": {"type": "local"}}:
                 pass
             case {"type": "tool_search" | "video_read", "execution": "client"}:
@@ -80,13 +76,13 @@ class Inspection:
 
     def _tool_choice(self, choice: Object) -> None:
         if choice.get("type") == "allowed_tools":
-            _each(choice, "tools", self._tool_choice)
-            _inside(choice, "allowed_tools", lambda listed: _each(listed, "tools", self._tool_choice))
-        elif _type(choice) not in allowed.TOOL_CHOICES:
+            each(choice, "tools", self._tool_choice)
+            inside(choice, "allowed_tools", lambda listed: each(listed, "tools", self._tool_choice))
+        elif type_of(choice) not in allowed.TOOL_CHOICES:
             self.need("hosted_tools", "type")
 
     def _edit(self, edit: Object) -> None:
-        if not _type(edit).startswith("clear_"):
+        if not type_of(edit).startswith("clear_"):
             self.need("extra_cost", "type")
 
     def _earlier_calls(self, options: Object) -> None:
@@ -94,32 +90,48 @@ class Inspection:
             if options.get(field) is not None:
                 self.need("stored_state", field)
 
+    def _cache_options(self, options: Object) -> None:
+        self._earlier_calls(options)
+        if options.get("ttl") not in (None, "30m"):
+            self.need("store", "ttl")
+
+    def _moderation(self, moderation: Object) -> None:
+        """It names a second model, which no list of allowed models sees."""
+        if not str(moderation.get("model")).startswith(("omni-moderation-", "text-moderation-")):
+            self.need("extra_cost", "model")
+
     def _reasoning(self, reasoning: Object) -> None:
         for field, value in reasoning.items():
-            if value is not None and (field not in allowed.REASONING_FIELDS or (field, value) == ("mode", "pro")):
+            if value is not None and field not in allowed.REASONING_FIELDS:
                 self.need("extra_cost", field)
+        if reasoning.get("mode") not in (None, "standard"):
+            self.need("extra_cost", "mode")
 
     def _message(self, message: Object) -> None:
         if not allowed.MESSAGE_FIELDS.issuperset(message):
             if message.get("audio") is not None:
                 self.need("stored_state", "audio")
-            _only(message, allowed.MESSAGE_FIELDS | {"audio"})
+            only(message, allowed.MESSAGE_FIELDS | {"audio"})
         self._content(message, "content")
 
     def _item(self, item: Object) -> None:
         """One of the Responses API's input items. With no type it is a message, or else a reference."""
-        match kind := _type(item, "message" if "role" in item and "content" in item else "item_reference"):
+        kind = type_of(item, "message" if "role" in item and "content" in item else "item_reference")
+        names_one = item.get("id") is not None and kind != "compaction_trigger"  # That kind never has more.
+        if names_one and not any(item[field] for field in item.keys() - allowed.ITEM_LABELS):
+            self.need("stored_state", "id")
+        match kind:
             case "message" | "agent_message":
                 self._content(item, "content")
             case "function_call_output" | "custom_tool_call_output":
                 self._content(item, "output")
             case "computer_call_output":
-                _inside(item, "output", self._part)
+                inside(item, "output", self._part)
             case "additional_tools" | "tool_search_output":
-                _each(item, "tools", self._tool)
+                each(item, "tools", self._tool)
             case "configuration_update":
-                _inside(item, "reasoning", self._reasoning)
-                _inside(item, "tools", self._tool_changes)
+                inside(item, "reasoning", self._reasoning)
+                inside(item, "tools", self._tool_changes)
             case "reasoning":
                 if item.get("id") and not item.get("encrypted_content") and not item.get("content"):
                     self.need("stored_state", "id")
@@ -135,16 +147,16 @@ class Inspection:
                 raise Forbidden("type", "not a kind of item that the gateway lets through")
 
     def _tool_changes(self, changes: Object) -> None:
-        _only(changes, {"add", "replace", "remove"})
-        _each(changes, "add", self._tool)
-        _each(changes, "replace", self._tool)
+        only(changes, {"add", "replace", "remove"})
+        each(changes, "add", self._tool)
+        each(changes, "replace", self._tool)
 
     def _content(self, holder: Object, field: str) -> None:
         if not isinstance(holder.get(field), str):
-            _each(holder, field, self._part)
+            each(holder, field, self._part)
 
     def _part(self, part: Object) -> None:
-        kind = _type(part)
+        kind = type_of(part)
         media = {key for key in part.keys() & allowed.MEDIA_KEYS if part[key] is not None}
         match kind:
             case _ if kind in allowed.TEXT_PARTS:
@@ -153,15 +165,16 @@ class Inspection:
                 media.discard("source")  # A search result's label, which nothing fetches.
                 self._content(part, "content")
             case "compaction":
-                _each(part, "tool_changes", self._part)
+                each(part, "tool_changes", self._part)
             case "tool_addition":
-                _inside(part, "tool", self._added_tool)
+                inside(part, "tool", self._added_tool)
             case "image" | "document":
                 media.discard("source")
-                _inside(part, "source", self._source)
+                inside(part, "source", self._source)
+                self.has_documents |= kind == "document" and type_of(part.get("source") or {}) == "base64"
             case "image_url" | "file":
                 media.discard(kind)
-                _inside(part, kind, self._file)
+                inside(part, kind, self._file)
             case "input_image" | "input_file" | "computer_screenshot":
                 media.clear()
                 self._file(part)
@@ -175,20 +188,23 @@ class Inspection:
             case _:
                 raise Forbidden("type", "not a kind of content that the gateway lets through")
         if media:
-            raise Forbidden(min(media), _UNKNOWN_FIELD)
+            raise Forbidden(min(media), UNKNOWN_FIELD)
         self.images += kind in ("image", "image_url", "input_image", "computer_screenshot")
-        self.has_documents |= kind in ("document", "file", "input_file")
+        self.has_documents |= kind in ("file", "input_file")
 
     def _added_tool(self, tool: Object) -> None:
         if "definition" in tool:
-            _inside(tool, "definition", self._tool)
-        elif _type(tool) != "tool_reference":
+            inside(tool, "definition", self._tool)
+        elif type_of(tool) != "tool_reference":
             self.need("hosted_tools", "type")
 
     def _source(self, source: Object) -> None:
-        match _type(source):
-            case "base64" | "text":
-                _only(source, {"type", "media_type", "data"})
+        match type_of(source):
+            case "text":
+                only(source, {"type", "media_type", "data"})
+            case "base64":
+                only(source, {"type", "media_type", "data"})
+                self._encoded(source.get("data"), str(source.get("media_type")).startswith("image/"))
             case "content":
                 self._content(source, "content")
             case "url":
@@ -205,45 +221,13 @@ class Inspection:
             if field == "file_id":
                 self.need("stored_state", field)
             elif field not in ("url", "image_url", "file_url", "file_data") or not isinstance(value, str):
-                raise Forbidden(field, _UNKNOWN_FIELD)
+                raise Forbidden(field, UNKNOWN_FIELD)
             # A file's data may be bare base64, which has no colon.
             elif not value.startswith("data:") and (field != "file_data" or ":" in value):
                 self.need("urls", field)
+            else:
+                self._encoded(value, value.startswith("data:image/"))
 
-
-def _type(node: Object, default: str = "") -> str:
-    kind = node.get("type")
-    if kind is not None and not isinstance(kind, str):
-        raise Forbidden("type", "not text")
-    return default if kind is None else kind
-
-
-def _only(node: Object, fields: Collection[str]) -> None:
-    for field, value in node.items():
-        if field not in fields and value is not None:
-            raise Forbidden(field, _UNKNOWN_FIELD)
-
-
-def _inside(holder: Object, field: str, check: Callable[[Object], None]) -> None:
-    if (node := holder.get(field)) is None:
-        return
-    if not isinstance(node, dict):
-        raise Forbidden(field, "not an object")
-    try:
-        check(node)
-    except Forbidden as forbidden:
-        raise Forbidden(f"{field}.{forbidden.field}", forbidden.reason) from None
-
-
-def _each(holder: Object, field: str, check: Callable[[Object], None]) -> None:
-    if (nodes := holder.get(field)) is None:
-        return
-    if not isinstance(nodes, list):
-        raise Forbidden(field, "not a list")
-    for index, node in enumerate(nodes):
-        if not isinstance(node, dict):
-            raise Forbidden(f"{field}[{index}]", "not an object")
-        try:
-            check(node)
-        except Forbidden as forbidden:
-            raise Forbidden(f"{field}[{index}].{forbidden.field}", forbidden.reason) from None
+    def _encoded(self, data: object, is_image: bool) -> None:
+        self.encoded_bytes += len(data) if isinstance(data, str) else 0
+        self.has_documents |= not is_image

@@ -4,7 +4,7 @@ import trio
 
 from ..formats.errors import HemraError
 from ..formats.judge import Route
-from ..formats.provider_errors import ProviderError, read_error
+from ..formats.provider_errors import ProviderError, read_error, without_account
 from ..formats.providers import COUNTING_PATHS
 from ..formats.secrets import Redactor
 from ..formats.usage import read_usage
@@ -120,6 +120,7 @@ def _read_reply(call: Call, attempt: Attempt, response: Response) -> None:
         attempt.outcome, attempt.response = "answered", response
         attempt.usage = read_usage(call.admitted.api, response.body)
         return
+    response = Response(response.status, response.headers, without_account(response.body))
     problem = read_error(response.status, response.body)
     if problem.kind == "bad_key":
         # Providers quote the ends of the key here, which no exact match would catch.

@@ -11,7 +11,8 @@ from msgspec import Struct
 from ..formats.judge import Route
 from ..formats.providers import PROVIDERS, Api
 from .allowed import OUTPUT_CAPS, SEARCHING_MODELS, Risk
-from .inspection import Forbidden, Inspection, Object
+from .inspection import Inspection
+from .walking import Forbidden, Object
 
 ANY_MODEL = frozenset({"*"})
 """As a route's models: all but those that search by themselves."""
@@ -23,6 +24,7 @@ _MAX_MODEL_NAME = 200
 _CONTAINERS = (dict, list)
 
 Code = Literal["policy", "quota", "token", "limit"]
+ChatCap = Literal["max_tokens", "max_completion_tokens"]
 
 
 class Rules(NamedTuple):
@@ -30,6 +32,8 @@ class Rules(NamedTuple):
     allow: frozenset[Risk] = frozenset()
     fields: frozenset[str] = frozenset()
     """More top-level fields, which a compatible server takes."""
+    output_cap: ChatCap | None = None
+    """The name of a chat's cap that the server is known to obey."""
 
 
 class Admitted(Struct):
@@ -39,11 +43,19 @@ class Admitted(Struct):
     body: bytes
     """As it is to be forwarded."""
     max_output: int | None
+    caps: dict[str, int | None]
+    """The output caps as the request gave them, by name."""
     hides_usage: bool
     """The gateway asked for a stream's usage, and the caller does not expect that chunk."""
     risks: set[Risk]
     images: int
     has_documents: bool
+    encoded_bytes: int
+
+    @property
+    def cap_may_be_ignored(self) -> bool:
+        """The request gives none under the name that the server is sure to know."""
+        return self.api == "chat" and not self.caps.get("max_tokens") and _chat_cap(self.rules) == "max_tokens"
 
 
 class Refused(NamedTuple):
@@ -89,11 +101,16 @@ def admit(choices: Sequence[Rules], models: Collection[str], path: str, body: by
 
 
 def cap_output(admitted: Admitted, tokens: int) -> None:
-    """For a request that names no cap of its own."""
-    request = jiter.from_json(admitted.body)
-    # Not every compatible server knows the newer of chat's two names, and OpenAI refuses the older.
-    field = OUTPUT_CAPS[admitted.api][0 if _is_provider_itself(admitted.rules.route) else -1]
+    """Writes the cap under the name that the server obeys."""
+    field = _chat_cap(admitted.rules) if admitted.api == "chat" else OUTPUT_CAPS[admitted.api][0]
+    request = jiter.from_json(admitted.body) if field in admitted.caps else {}  # Only replacing needs it decoded.
     admitted.body, admitted.max_output = _amended(admitted.body, request, {field: tokens}), tokens
+
+
+def _chat_cap(rules: Rules) -> ChatCap:
+    """Some compatible servers ignore the newer name without a word. OpenAI's reasoning models refuse the older,
+    which is the safer way to be wrong."""
+    return rules.output_cap or ("max_completion_tokens" if _is_provider_itself(rules.route) else "max_tokens")
 
 
 def _decode(body: bytes) -> Object | Refused:
@@ -151,10 +168,12 @@ def _inspect(rules: Rules, path: str, model: str, request: Object, body: bytes) 
         model,
         _amended(body, request, changes) if changes else body,
         _max_output(api, request),
+        {field: request[field] for field in OUTPUT_CAPS[api] if field in request},
         "stream_options" in changes,
         found.risks,
         found.images,
         found.has_documents,
+        found.encoded_bytes,
     )
 
 
@@ -176,4 +195,4 @@ def _amended(body: bytes, request: Object, changes: dict[str, Any]) -> bytes:
     """Where it can, it adds to the caller's own bytes, which is far quicker than encoding them again."""
     if changes.keys() & request.keys():
         return json.dumps(request | changes).encode()
-    return body[: body.rindex(b"}")] + b"," + json.dumps(changes).encode()[1:]
+    return b",".join([memoryview(body)[: body.rindex(b"}")], json.dumps(changes).encode()[1:]])

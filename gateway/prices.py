@@ -17,6 +17,7 @@ MOST_OUTPUT_TOKENS = 128_000
 """What a request that names no cap is taken to be able to produce."""
 
 _MOST_INPUT_TOKENS = 2_000_000
+_WIDENED_WINDOW = 1_000_000
 _MOST_IMAGE_TOKENS = 50_000
 # Providers add a preamble of their own for tools and schemas.
 _PREAMBLE_TOKENS = 2_000
@@ -56,12 +57,20 @@ class Tariff(NamedTuple):
         return round((fresh * rates.input + cached + usage.output * rates.output) / 1e6, 12)
 
     def worst(self, call: Admitted, output_tokens: int) -> float:
-        """A token is at least a byte. A document, or what the provider looks up, may fill the window."""
-        tokens = self.window or _MOST_INPUT_TOKENS
-        if not call.has_documents and not call.risks & {"urls", "stored_state"}:
-            tokens = min(tokens, len(call.body) + _PREAMBLE_TOKENS + call.images * _MOST_IMAGE_TOKENS)
+        """A token is at least a byte, and the listed window is no bound on text: a header can widen it. A
+        document, or what the provider looks up, may fill the window."""
+        tokens = len(call.body) - call.encoded_bytes + _PREAMBLE_TOKENS
+        if call.has_documents or call.risks & {"urls", "stored_state"}:
+            tokens = max(tokens, self._widest_window())
+        elif call.images:
+            tokens = max(tokens, min(tokens + call.images * _MOST_IMAGE_TOKENS, self._widest_window()))
         rates = self.rates(tokens)
         return (tokens * max(rates.input, rates.cache_write, rates.cache_write_1h) + output_tokens * rates.output) / 1e6
+
+    def _widest_window(self) -> int:
+        window, top_tier = self.window or _MOST_INPUT_TOKENS, self.steps[0].above
+        # A price for more than the listed window shows that it can be widened.
+        return window if window > top_tier else max(_WIDENED_WINDOW, 2 * top_tier)
 
 
 class Estimate(NamedTuple):
@@ -72,11 +81,23 @@ class Estimate(NamedTuple):
 
 class Prices:
     def __init__(self, own: Mapping[tuple[str, str], Price] | None = None) -> None:
-        self._own = {name: Tariff((_rates(0, price),), None) for name, price in (own or {}).items()}
+        self._own = {
+            (provider, model.casefold()): Tariff((_rates(0, price),), None)
+            for (provider, model), price in (own or {}).items()
+        }
 
     def tariff(self, provider: str, model: str) -> Tariff | None:
         """None means unknown, which is not free."""
-        return self._own.get((provider, model)) or _listed_tariff(provider, model, int(time.time() // 3600))
+        return self._own_tariff(provider, model) or _listed_tariff(provider, model, int(time.time() // 3600))
+
+    def _own_tariff(self, provider: str, model: str) -> Tariff | None:
+        """Under any spelling that the list knows, or a caller could choose the listed price instead."""
+        if not self._own:
+            return None
+        if tariff := self._own.get((provider, model.casefold())):
+            return tariff
+        listing = _listing(provider, model)
+        return self._own.get((provider, listing.id.casefold())) if listing else None
 
     def estimate(self, provider: str, model: str, request_bytes: int, output_tokens: int) -> Estimate:
         """The likely size and cost of a call, with nothing cached."""

@@ -1,6 +1,5 @@
 """The standalone gateway's callers: a desk for each token. Their calls are tried once, since SDKs retry."""
 
-import math
 import time
 from collections.abc import Callable
 
@@ -15,11 +14,11 @@ from ..store.tokens import Token, TokenLog, token_hash
 from .allowed import OUTPUT_CAPS
 from .call import Answer, Ask, Attempt, Call
 from .config import Limits
-from .desk import Desk, Providers, answer_from, charge
+from .desk import MAX_REFUSED_BODY_BYTES, Desk, Providers, answer_from, charge
 from .metrics import Metrics
 from .policy import ANY_MODEL, Refused, cap_output
 from .prices import no_price
-from .quota import Quota, dollars, units
+from .quota import Allowance, Quota, dollars, units
 from .upstream import Response
 
 NO_TOKEN = "(no token)"
@@ -28,6 +27,9 @@ _BODY_ROOM_BYTES = 512 << 20
 # In a flood, a caller's refusals first lose their bodies, and then most are only counted.
 _REFUSAL_BURST = 2000
 _REFUSALS_A_SECOND = 20
+_DAY_SECONDS = 86_400
+# What a call adds to the log and its index, besides its bodies.
+_RECORD_BYTES = 1024
 # An output cap that the gateway sets must suit every model, and be of some use.
 _MOST_SET_OUTPUT = 16_384
 _LEAST_SET_OUTPUT = 256
@@ -47,8 +49,8 @@ class TokenDesk(Desk):
         super().__init__(caller, proxy.providers, quota, proxy.journal, (token and token.models) or ANY_MODEL)
         self.token = token
         self._metrics = proxy.metrics
-        self._loggable = 0.0
-        self._refused_at = -math.inf
+        self._loggable = Allowance(_REFUSAL_BURST, _REFUSALS_A_SECOND)
+        self._free_bytes = Allowance(proxy.limits.free_bytes, proxy.limits.free_bytes / _DAY_SECONDS)
         self._unlogged = 0
 
     @property
@@ -61,13 +63,14 @@ class TokenDesk(Desk):
     async def _log_refusal(self, ask: Ask, refused: Refused, detail: str) -> None:
         self._metrics.refusals[refused.code] += 1
         now = anyio.current_time()
-        self._loggable = min(self._loggable + (now - self._refused_at) * _REFUSALS_A_SECOND, _REFUSAL_BURST)
-        self._refused_at = now
-        if self._loggable < 1:
+        if (loggable := self._loggable.left(now)) < 1:
             self._unlogged += 1
             return
-        self._loggable -= 1
-        if self._loggable < _REFUSAL_BURST / 2:
+        self._loggable.spend(1, now)
+        kept = min(len(ask.body), MAX_REFUSED_BODY_BYTES)
+        if loggable > _REFUSAL_BURST / 2 and kept < self._free_bytes.left(now):
+            self._free_bytes.spend(kept, now)
+        else:
             ask.body = b""
         if self._unlogged:
             detail += f" (after {self._unlogged:,} refusals that came too fast to log)"
@@ -90,12 +93,16 @@ class TokenDesk(Desk):
             await self.quota.settled()
         if isinstance(held, Refused):
             return held
-        attempt = Attempt()
+        attempt, sent = Attempt(), len(held.admitted.body)
         self._metrics.calls_in_flight += 1
         try:
             await self._providers.line(held.admitted).call(held, attempt, self._journal)
         finally:
-            self.quota.settle(1, units(held.worst or 0), *charge(held, attempt))
+            calls, cost = charge(held, attempt)
+            if self.quota.is_untouched_by(calls, cost):
+                reply = len(attempt.response.body) if attempt.response else 0
+                self._free_bytes.spend(sent + reply + _RECORD_BYTES, anyio.current_time())
+            self.quota.settle(1, units(held.worst or 0), calls, cost)
             self._metrics.calls_in_flight -= 1
             self._metrics.count(held.admitted.rules.route.provider.name, attempt)
         return answer_from(attempt)
@@ -107,6 +114,11 @@ class TokenDesk(Desk):
             return barred
         if quota.calls_free < 1:
             return Refused("quota", f"the token has used its {quota.max_calls} calls", admitted.model, "quota")
+        if quota.cost_left <= 0:
+            return Refused("budget", f"the token has used its ${quota.max_cost:g}", admitted.model, "quota")
+        if self._free_bytes.left(anyio.current_time()) <= 0:
+            reason = "the token's failed calls and token counts have filled its share of the log; try again later"
+            return Refused("free_bytes", reason, admitted.model, "limit", 429)
         if call.worst is None and quota.max_cost is not None:
             reason = no_price(admitted.rules.route.provider.name, admitted.model)
             if risks := admitted.risks & {"hosted_tools", "extra_cost"}:
@@ -117,6 +129,8 @@ class TokenDesk(Desk):
             call = call._replace(worst=call.tariff.worst(admitted, output))
         worst = units(call.worst or 0)
         if quota.hold(1, worst):
+            if quota.max_cost is not None and admitted.cap_may_be_ignored:
+                output = output or admitted.max_output
             if output:
                 cap_output(admitted, output)
             return call

@@ -16,6 +16,23 @@ def dollars(amount: float) -> float:
     return amount / _UNITS
 
 
+class Allowance:
+    """An amount that grows back at a steady rate. It can be overdrawn."""
+
+    def __init__(self, most: float, each_second: float) -> None:
+        self._most = self._left = most
+        self._each_second = each_second
+        self._seen_at = -math.inf
+
+    def left(self, now: float) -> float:
+        self._left = min(self._left + (now - self._seen_at) * self._each_second, self._most)
+        self._seen_at = now
+        return self._left
+
+    def spend(self, amount: float, now: float) -> None:
+        self._left = self.left(now) - amount
+
+
 class Quota:
     """Costs are in `units`."""
 
@@ -35,6 +52,11 @@ class Quota:
     @property
     def cost_free(self) -> float:
         return self.cost_left - self.cost_held
+
+    def is_untouched_by(self, calls: int, cost: int) -> bool:
+        """Whether there is a limit, and spending this would bring none nearer."""
+        spent = [amount for amount, most in ((calls, self.max_calls), (cost, self.max_cost)) if most is not None]
+        return bool(spent) and not any(spent)
 
     def hold(self, calls: int, cost: int) -> bool:
         if calls > self.calls_free or cost > self.cost_free:

@@ -8,14 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hemra.formats.errors import InputError
 from hemra.formats.judge import Route
+from hemra.formats.price_file import Price, read_prices
+from hemra.formats.provider_errors import without_account
 from hemra.formats.providers import PROVIDERS
 from hemra.formats.usage import Usage
 from hemra.gateway.caps import Share
 from hemra.gateway.events import EventReader
 from hemra.gateway.policy import ANY_MODEL, Rules, admit
 from hemra.gateway.prices import Prices
-from hemra.gateway.quota import Quota, dollars
+from hemra.gateway.quota import Allowance, Quota, dollars
 from support.replies import event, events
 
 USAGE = Usage(input=12307, output=550, cache_write=12304, reasoning=50)
@@ -90,6 +93,59 @@ def test_no_call_costs_more_than_its_worst_case(named, size, max_tokens, data):
     written = data.draw(st.integers(0, size))
     usage = Usage(size, max_tokens, cache_write=written, cache_write_1h=data.draw(st.integers(0, written)))
     assert tariff.cost(usage) <= tariff.worst(call, call.max_output)
+
+
+def worst_for_sonnet(content):
+    """Its listed window is 200,000 tokens, and a beta header makes that a million."""
+    body = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": content}]}
+    rules = Rules(Route(PROVIDERS["anthropic"], "http://127.0.0.1:1", None, ANY_MODEL))
+    call = admit([rules], ANY_MODEL, "/v1/messages", json.dumps(body).encode())
+    return Prices().tariff("anthropic", call.model).worst(call, 10)
+
+
+def encoded(kind, media_type, size):
+    return [{"type": kind, "source": {"type": "base64", "media_type": media_type, "data": "A" * size}}]
+
+
+@pytest.mark.parametrize("content", ["a " * 450_000, encoded("document", "application/pdf", 4)], ids=["text", "pdf"])
+def test_the_worst_case_covers_a_window_wider_than_the_listed_one(content):
+    assert worst_for_sonnet(content) >= Prices().tariff("anthropic", "claude-sonnet-4-5").cost(Usage(900_000, 10))
+
+
+def test_an_images_bytes_are_not_counted_as_text():
+    small, large = (worst_for_sonnet(encoded("image", "image/png", size)) for size in (4, 4_000_000))
+    assert small == large
+
+
+@pytest.mark.parametrize("model", ["gpt-6-luna", "GPT-6-luna", "gpt-6-luna-2026-10-01"])
+def test_a_price_of_ones_own_holds_for_every_spelling_of_the_model(model):
+    prices = Prices({("openai", "gpt-6-Luna"): Price(50, 100)})
+    assert prices.tariff("openai", model).cost(Usage(1_000_000, 0)) == 50
+    assert prices.tariff("openai", "gpt-5.5") == Prices().tariff("openai", "gpt-5.5")
+
+
+def test_two_prices_for_one_model_are_refused(tmp_path, monkeypatch):
+    (tmp_path / "p.toml").write_text("".join(f'["openai/{name}"]\ninput = 1\noutput = 1\n' for name in "mM"))
+    monkeypatch.setenv("HEMRA_PRICES", str(tmp_path / "p.toml"))
+    with pytest.raises(InputError, match="the same model as openai/m"):
+        read_prices()
+
+
+@pytest.mark.parametrize("before", [" ", "\n", "\N{LEFT SINGLE QUOTATION MARK}", "("])
+@pytest.mark.parametrize(
+    "secret",
+    ["org-SECRET123", "proj_a1B2c3D4", "0a1b2c3d-1111-2222-3333-444455556666", "sk-t-4f9a****6053", "sk-ab...6053"],
+)
+def test_an_error_loses_its_account_and_stays_json(before, secret):
+    kept = "organization_usage_limit_exceeded: Input tag 'advisor_20260301'"
+    cleaned = without_account(json.dumps(f"{kept}{before}{secret}.").encode())
+    assert json.loads(cleaned) == f"{kept}{before}[redacted]."
+
+
+def test_an_overdrawn_allowance_grows_back_to_its_size_and_no_further():
+    allowance = Allowance(100, each_second=10)
+    allowance.spend(150, now=0)
+    assert [allowance.left(now) for now in (0, 6, 1000)] == [-50, 10, 100]
 
 
 STEPS = st.lists(

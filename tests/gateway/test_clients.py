@@ -5,6 +5,7 @@ import subprocess
 
 import anthropic
 import openai
+import pydantic
 import pytest
 from typesafe_sdk import Noul, TypeSafeClient
 
@@ -53,6 +54,18 @@ def test_the_official_sdks_work_plain_and_streamed(gateway, token, provider):
     for request in provider.requests:
         assert KEY in request.headers.get("x-api-key", request.headers.get("authorization"))
         assert token not in str(request.headers) and "openai-organization" not in request.headers
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # The SDK's own, on sending `parsed`.
+def test_a_parsed_message_can_be_sent_back_in_the_next_turn(gateway, token, provider):
+    class Count(pydantic.BaseModel):
+        count: int
+
+    provider.script = lambda request: request.completion('{"count": 1}')
+    parse = clients(gateway, token)[0].chat.completions.parse
+    first = parse(model="gpt-5.5", messages=ASKED, response_format=Count).choices[0].message
+    second = parse(model="gpt-5.5", messages=[*ASKED, first, *ASKED], response_format=Count).choices[0].message
+    assert second.parsed == Count(count=1)
 
 
 def test_no_official_client_retries_a_spent_quota(gateway, provider):

@@ -52,6 +52,11 @@ ORDINARY = [
     (RESPONSES, items({"type": "function_call_output", "output": [{"type": "input_image", "image_url": DATA}]})),
     (RESPONSES, items({"type": "function_call", "arguments": json.dumps({"file_id": URL})})),
     (MESSAGES, said({"type": "tool_use", "input": source("image", type="url", url=URL)}) | {"system": [TEXT]}),
+    (CHAT, {"moderation": {"model": "omni-moderation-latest"}, "prompt_cache_retention": "in_memory"}),
+    (RESPONSES, {"image": {"context_compression": "auto"}, "moderation": {"model": "omni-moderation-latest"}}),
+    (RESPONSES, {"reasoning": {"mode": "standard"}, "prompt_cache_options": {"ttl": "30m"}}),
+    (RESPONSES, items({"type": "message", "id": "msg_1", "role": "assistant", "content": [TEXT]})),
+    (MESSAGES, {"server_timeout_minutes": 15}),
     (MESSAGES, {"tools": [{"name": "f"}, {"type": "bash_20250124"}], "tool_choice": {"type": "any"}}),
     (MESSAGES, {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}}),
     (MESSAGES, said({"type": "tool_result", "content": [source("image", type="base64", data="AAAA")]})),
@@ -85,6 +90,13 @@ RISKY = [
     (RESPONSES, items({"role": "user", "content": [{"type": "input_file", "file_url": URL}]}), "file_url", "urls"),
     (RESPONSES, items({"id": "msg_1"}), "input[0].id", "stored_state"),
     (RESPONSES, items({"type": "reasoning", "id": "rs_1", "summary": []}), "input[0].id", "stored_state"),
+    (RESPONSES, items({"id": "msg_1", "role": None, "content": None}), "input[0].id", "stored_state"),
+    (RESPONSES, items({"type": "message", "id": "msg_1"}), "input[0].id", "stored_state"),
+    (RESPONSES, items({"type": "function_call", "id": "fc_1", "status": "completed"}), "input[0].id", "stored_state"),
+    (RESPONSES, {"reasoning": {"mode": "ultra"}}, "reasoning.mode", "extra_cost"),
+    (RESPONSES, {"prompt_cache_options": {"ttl": "12h"}}, "prompt_cache_options.ttl", "store"),
+    (CHAT, {"prompt_cache_retention": "24h"}, "prompt_cache_retention", "store"),
+    (CHAT, {"moderation": {"model": "gpt-5.5"}}, "moderation.model", "extra_cost"),
     (RESPONSES, {"previous_response_id": "r"}, "previous_response_id", "stored_state"),
     (RESPONSES, {"prompt_cache_options": {"comparison_response_id": "r"}}, "comparison_response_id", "stored_state"),
     (RESPONSES, {"background": True}, "background", "store"),
@@ -133,6 +145,21 @@ def test_each_risk_is_refused_by_its_field_until_its_own_setting_opens_it(path, 
 )
 def test_what_is_unknown_or_ambiguous_is_refused_whatever_is_allowed(body, field):
     assert decide(CHAT, body, RISKS).field == field
+
+
+@pytest.mark.parametrize(
+    ("path", "part", "expected"),
+    [
+        (MESSAGES, source("document", type="text", media_type="text/plain", data="hi"), False),
+        (MESSAGES, source("document", type="content", content=[TEXT]), False),
+        (MESSAGES, source("document", type="base64", media_type="application/pdf", data="AAAA"), True),
+        (MESSAGES, source("image", type="base64", media_type="image/png", data="AAAA"), False),
+        (CHAT, {"type": "image_url", "image_url": {"url": DATA}}, False),
+        (CHAT, {"type": "image_url", "image_url": {"url": "data:application/pdf;base64,AAAA"}}, True),
+    ],
+)
+def test_only_encoded_files_that_are_no_images_count_as_documents(path, part, expected):
+    assert decide(path, said(part)).has_documents == expected
 
 
 def test_a_compatible_servers_own_fields_pass_once_named_but_open_no_risk():

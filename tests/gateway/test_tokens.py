@@ -11,7 +11,7 @@ import pytest
 
 from support.gateway import CHAT
 from support.provider import HANG, Stream, error
-from support.replies import events, hello
+from support.replies import event, events, hello
 from support.trials import write
 
 PRICES = '["anthropic/house-model"]\ninput = 3\ncache_write = 3.75\noutput = 15\n'
@@ -101,6 +101,52 @@ def test_a_small_budget_caps_the_output_of_a_request_that_names_no_cap(gateway, 
     assert gateway.post(gateway.token("poor", "--max-cost", 0.1), uncapped).status == 200
     assert provider.requests[0].body == uncapped
     assert 2900 < provider.requests[1].body["max_tokens"] <= 0.1 / 30e-6
+
+
+def test_a_budget_gives_a_compatible_server_the_cap_under_the_name_that_it_obeys(serve, provider):
+    gateway = serve(
+        '[[provider]]\nprovider = "openai"\nkey = "OPENAI_API_KEY"\nmodels = ["gpt-6-luna"]\n'
+        'output_cap = "max_completion_tokens"\n'
+    )
+    asked = {"model": "gpt-5.5", "messages": CHAT["messages"], "max_completion_tokens": 7}
+    limited, trusted = gateway.token("limited", "--max-cost", 5), asked | {"model": "gpt-6-luna"}
+    for body in (asked, asked | {"max_tokens": 0}, trusted):
+        gateway.post(limited, body)
+    gateway.post(gateway.token("unlimited"), asked)
+    assert [request.body for request in provider.requests] == [*[asked | {"max_tokens": 7}] * 2, trusted, asked]
+
+
+def test_a_spent_budget_cannot_even_count_tokens(gateway, provider):
+    refused = gateway.post(gateway.token("spent", "--max-cost", 0), CHAT, "/v1/messages/count_tokens")
+    assert refused.error["code"] == "hemra_quota" and not provider.requests
+
+
+@pytest.mark.parametrize(
+    ("limit", "path", "status"),
+    [
+        ("--max-cost", "/v1/messages/count_tokens", 200),
+        ("--max-cost", "/v1/chat/completions", 400),
+        ("--max-calls", "/v1/chat/completions", 503),
+    ],
+)
+def test_calls_that_cost_nothing_cannot_fill_the_disk(serve, provider, project, limit, path, status):
+    gateway = serve("[limits]\nfree_bytes = 250_000\n")
+    token = gateway.token("ci", limit, 50)
+    large = [CHAT | {"system" if status == 200 else "user": f"{number:05}" * 20_000} for number in range(30)]
+    assert [gateway.post(token, CHAT | {"user": "x" * 100_000}).status for _ in range(4)] == [200] * 4
+    provider.script = hello if status == 200 else lambda request: error(status)
+    assert [gateway.post(token, body, path).status for body in large] == [status] * 3 + [429] * 27
+    assert sum(len(call["request"]) for call in gateway.calls(34, "--bodies")[4:]) < 350_000
+
+
+def test_a_providers_error_tells_nothing_of_the_account(gateway, token, provider, project):
+    said = "Key sk-test-4f9a****6053 of organization org-SECRET123 is over its limit"
+    for reply in (error(429, said), error(403, said), Stream([event({"error": {"message": said}})])):
+        provider.script = lambda request, reply=reply: reply
+        told = gateway.post(token, CHAT | {"stream": True}).raw
+        assert b"Key [redacted] of organization [redacted] is over its limit" in told
+    gateway.calls(3)
+    assert b"SECRET123" not in project.stored_bytes()
 
 
 def test_a_budget_on_an_unpriced_model_is_refused_until_a_price_is_set(serve, project, provider):
