@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ..formats.places import Read
+from ..formats.scales import Scale
 from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Failed, Outcome, Scored, Skipped, overall
 
@@ -43,6 +44,7 @@ class JudgeApplied(Event, kw_only=True):
     models: list[str]
     datasets: list[str] | None
     score_range: tuple[float, float]
+    scales: list[Scale] = []
 
     def covers(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets
