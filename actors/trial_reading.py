@@ -168,7 +168,7 @@ def _state(
     if errors and (isinstance(rewards, _NoReward) or result.reward_valid is False):
         return _State("errored", errors[0].exception_type, _describe(errors[0]))
     if isinstance(rewards, _NoReward):
-        return _State("evaluation_failure", *rewards)
+        return _State("ungraded") if result.ungraded else _State("evaluation_failure", *rewards)
     for step in result.step_results or ():
         if not (step.verifier_result and step.verifier_result.rewards):
             why = f": {_describe(step.exception_info)}" if step.exception_info else ""

@@ -121,7 +121,7 @@ def check_name_is_free(store: Store, name: str, folder: str, holders: list[str])
     if not holders and store.holds(name):
         with store.open(name) as run:
             holders = run.jobs()
-    if folder not in holders and (other := next(filter(os.path.isdir, holders), None)):
+    if folder not in holders and (other := next(filter(os.path.exists, holders), None)):
         fix = "give this one its own with --name, or add it to that run with the same --name"
         raise InputError(f"{folder}: the run name {name!r} is taken by {other}; {fix}")
 
@@ -148,13 +148,15 @@ def _from_file(
         plan = _launching(store, name, tasks, path, dict(uses))
     for number, use in enumerate(file.judge, 1):
         where = f"{path}: judge #{number}"
-        _check_datasets(plan, use.datasets or [], where)
+        check_datasets(plan, use.datasets or [], where)
         judge = find_judge(use.name, folders, f"{where}.name: ")
         plan.judges.setdefault(judge.name, Use(judge, use.datasets))
     return plan
 
 
-def _check_datasets(plan: Plan, wanted: list[str], where: str) -> None:
+def check_datasets(plan: Plan, wanted: list[str], where: str) -> None:
+    if not plan.launch and not all(job.trials for job in plan.jobs):
+        return  # Transcripts are checked once they have been read.
     found = set(plan.launch.datasets if plan.launch else ())
     for folder in () if plan.launch else plan.folders:
         if found.issuperset(wanted):

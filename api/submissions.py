@@ -85,6 +85,8 @@ class Submissions:
         plans = plan_runs(self._store, [Path(job) for job in submission.jobs], Tasks(), submission.name, judges, JUDGES)
         for plan in plans:
             self._store.log_path(plan.name)
+            if not all(job.trials for job in plan.jobs):
+                raise InputError("jobs: the daemon takes only Harbor jobs; judge transcripts with `hemra run`")
             read_keys(use.judge for use in plan.judges.values())
         return plans
 

@@ -40,7 +40,7 @@ def print_summaries(runs: Sequence[RunSummary]) -> None:
 def next_command(store: Path, runs: Sequence[RunSummary], judges: Sequence[str]) -> str:
     """Compare two cells of one dataset if there are any, or else look at a trial."""
     first: dict[str, CellSummary] = {}
-    for cell in (cell for run in runs for cell in run.cells if cell.scored or cell.evaluation_failures):
+    for cell in (cell for run in runs for cell in run.cells if cell.errored < cell.trials):
         other = first.setdefault(cell.dataset, cell)
         if other is not cell:
             shared = [name for name in judges if name in cell.judges and name in other.judges]

@@ -106,6 +106,8 @@ class TrialResult(Phase):
     agent_info: AgentInfo | None = None
     step_results: list[StepResult] | None = None
     reward_valid: bool | None = None
+    ungraded: bool = False
+    """Only in the trials that HEMRA makes from transcripts: no reward was given, and none is missing."""
 
 
 class ManifestEntry(Struct):

@@ -11,7 +11,7 @@ from ..formats.scales import Scale
 from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Failed, Outcome, Scored, Skipped, overall
 
-TrialStatus = Literal["scored", "evaluation_failure", "errored"]
+TrialStatus = Literal["scored", "evaluation_failure", "errored", "ungraded"]
 JudgmentStatus = Literal["scored", "failed", "skipped"]
 
 
