@@ -15,8 +15,11 @@ from ..gateway.line import ProviderStop
 from ..gateway.session import Session
 from ..sandbox.interface import Note, SandboxError
 from ..store.journal import Journal, Outbox, post
+from ..store.records import Withdrawn
 from .planning import Plan
 from .wiring import wired
+
+_POLL_SECONDS = 0.05
 
 Source = Callable[[Outbox[str], Outbox[Session], Journal, Outbox[Progress]], Awaitable[str | None]]
 """Sends the folders of trials as they end, and returns why it stopped early, if it did."""
@@ -38,11 +41,14 @@ async def drive(
     show: Callable[[Progress], None],
     note: Note,
     source: Source | None = None,
+    is_interrupted: Callable[[], bool] | None = None,
 ) -> Ending:
     ending = Ending()
     try:
         async with wired(parts, policy, show) as works, anyio.create_task_group() as watching:
             watching.start_soon(_watch_signals)
+            if is_interrupted:
+                watching.start_soon(_watch_caller, is_interrupted)
             await post(works.progress, Progress(sum(len(plan.folders) * max(len(plan.judges), 1) for plan in plans)))
             # Runs are opened in turn and overlap only at their ends, so any number of them fits in memory.
             async with anyio.create_task_group() as closing:
@@ -64,6 +70,7 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
     for judge in order.judges:
         await works.scheduler.apply(run, judge)
     folders, seen = plan.folders, dict[str, str]()
+    await _withdraw_dropped(run, plan, note, seen)
     await works.scheduler.admit(run, order, folders, seen)
     if missed := await works.scheduler.admit_stored(run, order, folders, seen):
         note(f"{run.name}: {missed:,} stored trial(s) are no longer in the job's folder, and still count.")
@@ -81,6 +88,23 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
         with ended:
             stopped = await source(ended, works.gateway, run.journal, works.progress)
     return stopped
+
+
+async def _withdraw_dropped(run: OpenRun, plan: Plan, note: Note, seen: dict[str, str]) -> None:
+    for job in (job for job in plan.jobs if job.is_transcripts):
+        dropped = [row for row in run.stored.trials() if job.has_dropped(row.folder)]
+        for row in dropped:
+            seen[row.id] = row.folder
+            await run.journal.note(Withdrawn(trial=row.id))
+        if dropped:
+            note(f"{job.folder}: {len(dropped):,} transcript(s) were edited or removed; the old ones no longer count.")
+
+
+async def _watch_caller(is_interrupted: Callable[[], bool]) -> None:
+    while True:
+        if is_interrupted():
+            raise _Interrupted
+        await anyio.sleep(_POLL_SECONDS)
 
 
 async def _watch_signals() -> None:

@@ -55,15 +55,21 @@ class RunOptions(NamedTuple):
     """A dry run of one trial, judged already or not, which keeps the requests."""
 
     @property
+    def is_rehearsal(self) -> bool:
+        return self.dry_run or self.show_prompt
+
+    @property
     def policy(self) -> Policy:
         return Policy(self.concurrency, self.retry_failed, self.tasks, afresh=self.show_prompt)
 
 
 class Observer(NamedTuple):
-    """Both hold up the run, so they should be quick."""
+    """These hold up the run, so they should be quick."""
 
     note: Callable[[str], None] = lambda text: None
     progress: Callable[[Progress], None] = lambda progress: None
+    is_interrupted: Callable[[], bool] | None = None
+    """For a run outside the main thread, which no signal reaches."""
 
 
 DEFAULTS = RunOptions()
@@ -80,9 +86,13 @@ class RunResult(Struct):
     interrupted: bool
     forecasts: dict[str, Forecast] | None = None
     """A dry run has these in place of `runs`."""
+    left_out: list[str] = []
+    """A message for each line or file of transcripts that could not be used."""
 
     @property
     def has_evaluation_failures(self) -> bool:
+        if self.left_out:
+            return True
         cells = [cell for run in self.runs for cell in run.cells]
         judged = (judge for cell in cells for name, judge in cell.judges.items() if name in self.judges)
         is_all_errored = bool(cells) and all(cell.errored == cell.trials for cell in cells)
@@ -100,12 +110,26 @@ def run(
     options: RunOptions = DEFAULTS,
     observer: Observer = SILENT,
 ) -> RunResult:
-    """`sources` are job folders or one run file, or `tasks` takes their place. Bad input raises `InputError`
-    before any call is made."""
+    """`sources` are job folders, transcripts or one run file, or `tasks` takes their place. Bad input raises
+    `InputError` before any call is made."""
     check_concurrency(options.concurrency)
     if options.tasks and not (os.path.isdir(options.tasks) and os.access(options.tasks, os.X_OK)):
         raise InputError(f"--tasks: {options.tasks} is no readable folder; give the one with a folder for each task")
     plans = plan_runs(store, sources, tasks, name, judges, judges_folder)
+    if not any(job.is_transcripts for plan in plans for job in plan.jobs):
+        return _run_plans(store, plans, options, observer)
+    from .importing import Importer
+
+    is_named = name is not None or sources[0].suffix.lower() == ".toml"
+    with tempfile.TemporaryDirectory(prefix="hemra-") as scratch:
+        target = Store(Path(scratch)) if options.is_rehearsal else store
+        importer = Importer(store, target, observer.note, observer.is_interrupted)
+        result = _run_plans(store, [importer.fill(plan, is_named=is_named) for plan in plans], options, observer)
+    result.left_out = importer.problems
+    return result
+
+
+def _run_plans(store: Store, plans: list[Plan], options: RunOptions, observer: Observer) -> RunResult:
     plans = narrowed(store, plans, 1 if options.show_prompt else options.limit, options.task_globs)
     if options.show_prompt:
         plans = [plan._replace(only=frozenset([min(plan.only)])) for plan in plans if plan.only][:1] or plans
@@ -113,7 +137,7 @@ def run(
         chosen = sum(len(plan.only or ()) for plan in plans)
         observer.note(f"Only {chosen:,} trial(s) are chosen. A later run of them all reuses their verdicts.")
     used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
-    act = _rehearse if options.dry_run or options.show_prompt else _perform
+    act = _rehearse if options.is_rehearsal else _perform
     try:
         return anyio.run(act, store, plans, used, options, observer, backend="trio")
     except* HemraError as group:
@@ -151,7 +175,9 @@ async def _perform(
             keys |= launch.secrets
         serve = partial(gateway, keys=keys, redactor=redactor, caps=caps, prices=prices)
         parts = Parts(judges, sandboxes, redactor, serve, partial(open_log, store))
-        ending = await drive(parts, options.policy, plans, observer.progress, observer.note, source)
+        ending = await drive(
+            parts, options.policy, plans, observer.progress, observer.note, source, observer.is_interrupted
+        )
     summaries = []
     for plan in (plan for plan in plans if store.holds(plan.name)):
         with store.open(plan.name) as stored:
@@ -176,7 +202,9 @@ async def _rehearse(
         async with open_sandboxes(judges.values(), options.sandbox, observer.note) as sandboxes:
             _announce(judges, sandboxes, observer)
             parts = Parts(rehearsal.judges, sandboxes, known_keys({}), rehearsal.gateway, read_only)
-            ending = await drive(parts, options.policy, plans, SILENT.progress, observer.note)
+            ending = await drive(
+                parts, options.policy, plans, SILENT.progress, observer.note, None, observer.is_interrupted
+            )
     return RunResult([], list(judges), _kinds(sandboxes), *ending, rehearsal.forecasts)
 
 

@@ -1,6 +1,7 @@
 """Finds Harbor jobs and their trials on disk. Folder names prove nothing, and job-level files may be absent."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from .secrets import Redactor
 from .trial_folder import TrialFolder
 
 MAX_DEPTH = 3
+LINES_SUFFIXES = (".jsonl", ".ndjson")
 _TRIAL_PARTS = ("result.json", "config.json", "agent", "verifier", "trial.log")
 
 
@@ -19,6 +21,15 @@ class Job(NamedTuple):
     name: str
     folder: str
     trials: list[str]
+    is_transcripts: bool = False
+    """Then `folder` is the user's file or folder, and there are no trials until it has been imported."""
+    imported_to: str = ""
+
+    def has_dropped(self, trial: str) -> bool:
+        """Whether a stored trial was made from a transcript that has since been edited or removed."""
+        home, name = os.path.split(trial)
+        is_ours = self.is_transcripts and os.path.basename(home) == os.path.basename(self.imported_to)
+        return is_ours and not os.path.isdir(f"{self.imported_to}/{name}")
 
 
 class _Marks(Struct):
@@ -29,23 +40,43 @@ class _Marks(Struct):
 
 
 def find_jobs(path: Path) -> list[Job]:
-    """`path` is a job, a folder of jobs, or a single trial."""
+    """`path` is a job, a folder of jobs, a single trial, or transcripts."""
+    if path.suffix.lower() in (*LINES_SUFFIXES, ".json") and os.path.isfile(path):
+        return [Job(path.stem, os.path.abspath(path), [], is_transcripts=True)]
     if not path.is_dir():
         problem = "is not a folder or a .toml run file" if path.exists() else "does not exist"
-        raise InputError(f"{path}: {problem}; give a Harbor job's folder, such as jobs/strong")
+        fix = "give a Harbor job's folder, such as jobs/strong, or transcripts in a .jsonl or ATIF .json file"
+        raise InputError(f"{path}: {problem}; {fix}")
     folder = os.path.abspath(path)
     try:
         if is_trial(folder):
             parent = os.path.dirname(folder)
             return [Job(os.path.basename(parent), os.path.realpath(parent), [os.path.realpath(folder)])]
         jobs = _jobs_under(folder, os.path.basename(folder), 0)
+        if not jobs and any(map(_has_steps, transcript_files(path))):
+            return [Job(os.path.basename(folder), os.path.realpath(folder), [], is_transcripts=True)]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; check its permissions") from None
     if not jobs:
-        raise InputError(f"{path}: holds no Harbor trial; give the folder whose subfolders hold a result.json")
+        fix = "give the folder whose subfolders hold a result.json, a folder of ATIF files, or a .jsonl file"
+        raise InputError(f"{path}: holds no Harbor trial; {fix}")
     # A link such as `latest` is no second job. Of the names for one folder, its own is kept.
     by_folder = {job.folder: job for job in sorted(jobs, key=lambda job: job.folder.endswith(f"/{job.name}"))}
     return [job for job in jobs if by_folder[job.folder] is job]
+
+
+def transcript_files(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """The files that may be ATIF trajectories."""
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+        if path.suffix.lower() == ".json" and path.is_file():
+            yield path
+        elif depth < MAX_DEPTH and path.is_dir():
+            yield from transcript_files(path, depth + 1)
+
+
+def _has_steps(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return b'"steps"' in opened.read(1 << 20)
 
 
 def _jobs_under(folder: str, name: str, depth: int) -> list[Job]:

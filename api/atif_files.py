@@ -1,0 +1,53 @@
+"""Reads ATIF files that lie outside any trial, each with its continuations and subagents."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..formats.errors import InputError
+from ..formats.jobs import transcript_files
+from ..formats.secrets import Redactor
+from ..formats.transcripts import Transcript, from_atif
+from ..formats.trial_folder import NotRecorded, TrialFolder
+from ..sandbox.story import Assembly
+
+_AGENT = "."
+_FIRST = f"{_AGENT}/trajectory.json"
+
+
+class _Beside(TrialFolder):
+    """Shows a file as its agent's trajectory.json, and notes the files that it leads to."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(str(file.parent), Redactor())
+        self._file = file
+        self.linked: set[Path] = set()
+
+    def read(self, name: str, within: str = "") -> bytes:
+        if name == _FIRST:
+            target = self._file.resolve()
+            return TrialFolder(str(target.parent), self.redactor).read(target.name)
+        self.linked.add(self._file.parent / name)
+        return super().read(name)
+
+
+def read_atif(source: Path) -> Iterator[Transcript | InputError]:
+    """`source` is a file or a folder. A file that another one links to is part of that one."""
+    files = list(transcript_files(source)) if source.is_dir() else [source]
+    linked: set[Path] = set()
+    for file in files:
+        with suppress(NotRecorded):
+            Assembly(beside := _Beside(file), _AGENT).story()
+            linked |= beside.linked - {file}
+    root = source if source.is_dir() else source.parent.parent if source.stem == "trajectory" else source.parent
+    for file in (file for file in files if file not in linked):
+        try:
+            story = Assembly(_Beside(file), _AGENT).story()
+            yield from_atif(file, file.relative_to(root), msgspec.json.decode(story.json))
+        except NotRecorded as error:
+            fix = "give an ATIF trajectory, or name a file of JSON Lines .jsonl"
+            yield InputError(f"{file}: {str(error).removeprefix(_FIRST).strip()}; {fix}")
+        except InputError as error:
+            yield error

@@ -1,0 +1,54 @@
+"""A comparison as Python sees it: rows for a data frame, and tables for a notebook."""
+
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+from ..report import layout
+from ..report.comparison import Comparison, Standings
+from ..report.text import terminal_text
+
+
+@dataclass(frozen=True, repr=False)
+class Compared:
+    details: Comparison | Standings
+    """All that `hemra compare --json` prints."""
+
+    @property
+    def conclusion(self) -> str:
+        return self.details.conclusion
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat row for each difference. Among three or more cells, A is the leader."""
+        details = self.details
+        if isinstance(details, Comparison):
+            pairs = [(details.a, details.b, row) for row in details.rows]
+        else:
+            places = ((one.places[0], place) for one in details.rankings for place in one.places)
+            pairs = [(leader.cell, place.cell, row) for leader, place in places if (row := place.against_leader)]
+        return [
+            {"a_cell": a, "b_cell": b}
+            | {field: getattr(row, field) for field in row.__struct_fields__}
+            | {"models": " ".join(row.models)}
+            for a, b, row in pairs
+        ]
+
+    def __repr__(self) -> str:
+        return layout.markdown(self.details)
+
+    def _repr_html_(self) -> str:
+        parts = [_tag("p", block) if isinstance(block, str) else _table(block) for block in layout.blocks(self.details)]
+        # The classes keep Jupyter from reading what lies between two dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}<p>{_tag("b", self.conclusion)}</p></div>'
+
+
+def _table(table: layout.Table) -> str:
+    header = "".join(_tag("th", title) for title in table.header)
+    rows = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in table.rows)
+    return f"<table>{_tag('caption', table.title)}<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
+
+
+def _tag(name: str, text: str) -> str:
+    lines = escape(terminal_text(text)).replace("\n", "<br>")
+    return f"<{name}>{lines}</{name}>"

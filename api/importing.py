@@ -1,0 +1,151 @@
+"""Turns transcripts into Harbor jobs inside the store, so that from there on they are trials like any others.
+
+A trial's folder is named after what it holds. So the order of lines does not matter, and an edit makes a new trial.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..formats.errors import InputError
+from ..formats.jobs import LINES_SUFFIXES, Job, subfolders
+from ..formats.launched import RECORDED
+from ..formats.transcripts import Transcript, read_lines
+from ..gateway.keys import known_keys
+from ..sandbox.interface import Note
+from ..store.folder import Store
+from ..store.log import StoreError, take_lock
+from .atif_files import read_atif
+from .planning import Plan, check_datasets
+
+_PREFIX = "imported-transcripts-"
+_SOURCE = "source"
+_PROBLEMS_SHOWN = 50
+
+
+class Importer:
+    """Writes to `target`, which is the store itself unless this is a dry run."""
+
+    def __init__(self, store: Store, target: Store, note: Note, is_interrupted: Callable[[], bool] | None) -> None:
+        self._store = store
+        self._target = target
+        self._note = note
+        self._is_interrupted = is_interrupted
+        self.problems: list[str] = []
+        """A message for each line or file that was left out."""
+
+    def fill(self, plan: Plan, *, is_named: bool) -> Plan:
+        """The plan, with the trials of its transcripts. `is_named` says that the user chose the run's name."""
+        if not any(job.is_transcripts for job in plan.jobs):
+            return plan
+        log = self._target.log_path(plan.name)
+        try:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            lock = take_lock(log.with_suffix(".lock"))
+            try:
+                jobs = [self._import(plan, job, is_named) if job.is_transcripts else job for job in plan.jobs]
+            finally:
+                os.close(lock)
+        except OSError as error:
+            fix = "check that the store is writable and its disk has room"
+            raise StoreError(f"{error.filename or log.parent}: {error.strerror}; {fix}") from None
+        plan = plan._replace(jobs=jobs)
+        for name, use in plan.judges.items():
+            check_datasets(plan, use.datasets or [], f"judge {name}")
+        return plan
+
+    def _import(self, plan: Plan, job: Job, is_named: bool) -> Job:
+        folder = self._target.log_path(plan.name).resolve().with_name(self._home(plan, job, is_named))
+        key_names = (route.key_name for use in plan.judges.values() for route in use.judge.routes)
+        redactor = known_keys({name: os.environ.get(name, "").strip() for name in key_names if name})
+        trials, problems = [], list[str]()
+        for name, transcript in self._read(job, problems):
+            trials.append(str(trial := folder / name))
+            for file, data in _files(f"{folder.name}/{name}", transcript).items():
+                _write(trial / file, data and redactor.data(data))
+        problems = [redactor.text(problem) for problem in problems]
+        if not trials:
+            first = f" The first problem: {problems[0]}" if problems else ""
+            raise InputError(f"{job.folder}: holds no transcript that can be judged.{first}")
+        _write(folder / _SOURCE, os.fsencode(job.folder))
+        for stale in set(subfolders(str(folder))) - set(trials):
+            shutil.rmtree(stale)
+        self.problems += problems
+        for problem in problems[:_PROBLEMS_SHOWN]:
+            self._note(f"Left out: {problem}")
+        if len(problems) > _PROBLEMS_SHOWN:
+            self._note(f"Left out: {len(problems) - _PROBLEMS_SHOWN:,} more, which --json lists.")
+        return job._replace(trials=trials, imported_to=str(folder))
+
+    def _read(self, job: Job, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
+        """Each transcript with the name of its trial. Equal ones are separate attempts."""
+        source, copies = Path(job.folder), Counter[str]()
+        is_lines = source.suffix.lower() in LINES_SUFFIXES and not source.is_dir()
+        for found in read_lines(source) if is_lines else read_atif(source):
+            if self._is_interrupted and self._is_interrupted():
+                raise KeyboardInterrupt
+            if isinstance(found, InputError):
+                problems.append(str(found))
+                continue
+            # No judge sees the reward, so a change to it must not be paid for.
+            digest = _hash(found._replace(rewards=None))[:12]
+            name = f"{re.sub(r'[^A-Za-z0-9]+', '-', found.task)[:40].strip('-') or 'task'}__{digest}"
+            copies[name] += 1
+            yield name if copies[name] == 1 else f"{name}-{copies[name]}", found
+
+    def _home(self, plan: Plan, job: Job, is_named: bool) -> str:
+        """The name of the source's folder in its run. A source that has moved keeps its own."""
+        runs = (store.log_path(plan.name).parent for store in (self._store, self._target))
+        marks = {mark.parent.name: mark for run in runs for mark in run.glob(f"{_PREFIX}*/{_SOURCE}")}
+        sources = {home: os.fsdecode(mark.read_bytes()) for home, mark in marks.items()}
+        for home, source in sources.items():
+            if source == job.folder:
+                return home
+        for home in (home for home, source in sources.items() if not os.path.exists(source)):
+            if any(marks[home].with_name(name).is_dir() for name, _ in self._read(job, [])):
+                return home
+        if sources and not is_named:
+            fix = "give this one its own with --name, or add it to that run with the same --name"
+            raise InputError(f"{job.folder}: the run name {plan.name!r} is taken by {min(sources.values())}; {fix}")
+        return f"{_PREFIX}{len(sources) + 1}"
+
+
+def _files(identity: str, transcript: Transcript) -> dict[str, bytes | None]:
+    """None for a file that must not be there."""
+    instruction, model = transcript.instruction, transcript.model
+    result = {
+        "id": identity,
+        "trial_name": identity.rpartition("/")[2],
+        "task_name": transcript.task,
+        "task_checksum": _hash(instruction) if instruction else None,
+        "source": transcript.dataset,
+        "agent_info": {"name": transcript.agent, "model_info": {"name": model}},
+        "config": {"agent": {"name": transcript.agent, "model_name": model}},
+        "ungraded": transcript.rewards is None,
+    }
+    return {
+        "agent/trajectory.json": msgspec.json.encode(transcript.trajectory),
+        f"{RECORDED}instruction.md": instruction.encode() if instruction else None,
+        "verifier/reward.json": msgspec.json.encode(transcript.rewards) if transcript.rewards else None,
+        "result.json": msgspec.json.encode(result),
+    }
+
+
+def _write(path: Path, data: bytes | None) -> None:
+    """Leaves alone a file that is right already, since a run goes by files' times to see what has changed."""
+    if data is None:
+        path.unlink(missing_ok=True)
+    elif not path.exists() or path.read_bytes() != data:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
