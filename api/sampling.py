@@ -47,7 +47,7 @@ def _candidates(store: Store, plan: Plan) -> list[_Candidate]:
     stored = []
     if store.holds(plan.name):
         with store.open(plan.name) as run:
-            stored = run.trials()
+            stored = run.trials_except(lambda row: any(job.has_dropped(row.folder) for job in plan.jobs))
     read = (read_trial(TrialFolder(folder, Redactor()), "", []) for folder in plan.folders)
     trials = {trial.id: trial for group in (stored, read) for trial in group}
     return [
