@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
 from ..formats.agents import AGENTS, installed_program
@@ -55,6 +56,10 @@ def judge_with_code(root: Group, scene: Scene, port: int, token: str) -> Verdict
         return AgentAccess(installed_program(settings.judge, settings.version or ""), {**os.environ, **variables})
 
     open_to_agents = _listed(scene.brief) if root.agent_judges else []
+    if root.agent_judges:
+        from .agents.strays import end_strays, process_ids  # A local sandbox holds no agents' modules.
+
+        scene = scene._replace(end_strays=partial(end_strays, process_ids()))
     _link_moved(scene.brief)
     _lend(client_variables(port, token, PROVIDERS.values()))
     seal = Seal(RUBRIC)

@@ -32,3 +32,5 @@ class Scene(NamedTuple):
     checks_at_once: int = 1
     agents_at_once: int = 1
     """Of each limit, 0 means none."""
+    end_strays: Callable[[], None] = lambda: None
+    """Ends every process that is not the sandbox's own."""

@@ -18,8 +18,11 @@ def launch(errand: Errand) -> Launch:
     settings = errand.settings
     tools = [*_TOOLS, *(() if errand.sandboxed else ("WebFetch", "WebSearch"))]
     granted = [*tools, *(name for server in settings.mcp_servers for name in _tool_names(server))]
-    servers = errand.home / "mcp.json"
-    servers.write_text(json.dumps({"mcpServers": {one.name: _server(one) for one in settings.mcp_servers}}))
+    servers = json.dumps({"mcpServers": {one.name: _server(one) for one in settings.mcp_servers}})
+    # Graded code can rewrite a file, but not an argument. Outside a sandbox, other users can read arguments.
+    if not errand.sandboxed:
+        (errand.home / "mcp.json").write_text(servers)
+        servers = str(errand.home / "mcp.json")
     arguments = [
         *("--print", "--verbose", "--output-format=stream-json", "--no-session-persistence"),
         *(f"--json-schema={json.dumps(errand.schema)}", f"--tools={','.join(tools)}"),

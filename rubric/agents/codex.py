@@ -41,9 +41,14 @@ def launch(errand: Errand) -> Launch:
         config["model"] = settings.model.removeprefix("openai/")
     if settings.reasoning_effort:
         config["model_reasoning_effort"] = settings.reasoning_effort
-    (home / "config.toml").write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
     (home / "schema.json").write_text(json.dumps(errand.schema))
     arguments = ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "--ignore-rules"]
+    lines = [f"{key}={_toml(value)}" for key, value in config.items()]
+    # Graded code can rewrite a file, but not an argument. Outside a sandbox, other users can read arguments.
+    if errand.sandboxed:
+        arguments += ["--ignore-user-config", *(f"--config={line}" for line in lines)]
+    else:
+        (home / "config.toml").write_text("\n".join(lines), "utf-8")
     return Launch([*arguments, "--sandbox=danger-full-access", f"--output-schema={home}/schema.json", "-"], environment)
 
 

@@ -69,9 +69,15 @@ def _run(judge: ModelJudge, criteria: list[Criterion], scene: Scene, isolate: bo
     settings = judge.settings
     assert scene.find_agent
     access = scene.find_agent(settings)
+    # A sandbox runs one agent or criterion at a time, so whatever else is alive there was left behind.
+    scene.end_strays()
     with ExitStack() as stack:
         workspace = stack.enter_context(private_copy(scene.workspace)) if isolate else scene.workspace
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hemra-agent-", ignore_cleanup_errors=True)))
+        stack.callback(scene.end_strays)
+        if scene.sandboxed:  # An earlier run's commands could leave start-up files for git or a shell in the usual one.
+            (home / "user").mkdir()
+            access = access._replace(environment=access.environment | {"HOME": str(home / "user")})
         launch = _CLIS[settings.judge].launch(Errand(settings, answer_schema(criteria), access, home, scene.sandboxed))
         for descriptor in launch.descriptors:
             stack.callback(os.close, descriptor)

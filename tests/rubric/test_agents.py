@@ -72,6 +72,21 @@ class TestAsAHemraJudge:
         (seen,) = script.seen
         assert set(re.findall(r"hemra-[0-9a-f]{32}", seen)) == {f"hemra-{0:032}"} and KEY not in seen
 
+    def test_nothing_that_one_run_started_is_there_for_the_next(self, project, judge):
+        folder = judge("samples = 2")
+        count = "echo alive=$(cat /proc/[0-9]*/comm | grep -c lingerer)"
+        write(folder / "after.py", f"import rewardkit as rk\nrk.command_output_matches({count!r}, 'alive=0')")
+        script = f"""
+            echo "$({count}) files=$(find ~/.left /tmp/hemra-agent-*/config.toml /tmp/hemra-agent-*/mcp.json | wc -l)"
+            touch ~/.left; cp /bin/sleep lingerer
+            setsid ./lingerer 300 </dev/null >/dev/null 2>&1 &
+            until grep -qs lingerer /proc/[0-9]*/comm; do sleep 0.05; done; echo started
+        """
+        project.trial(files={"run.sh": script})
+        model = project.provider.script = AgentScript("sh run.sh 2>/dev/null", "alive=0 files=0")
+        assert project.judged()["score"] == 1.0
+        assert len(model.seen) == 2 and all("started" in seen for seen in model.seen)
+
     def test_it_calls_an_mcp_server(self, project, judge):
         write(judge(notes_server("/tests/notes.mcp")) / "notes.mcp", MCP_SERVER)
         project.trial(files={})
