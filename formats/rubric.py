@@ -24,6 +24,8 @@ Aggregation = Literal[
 ]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+# Of a weight or a score, so that their sums and products stay finite.
+MAX_MAGNITUDE = 1e15
 JEV_PROVIDER = "typesafe"
 
 
@@ -39,6 +41,8 @@ class Scoring(Struct, forbid_unknown_fields=True, omit_defaults=True):
         weights = list(weights)
         if not all(map(math.isfinite, (*weights, self.threshold))):
             raise ValueError("weight: a weight or threshold is not finite; write an ordinary number")
+        if max(map(abs, weights), default=0) > MAX_MAGNITUDE:
+            raise ValueError(f"weight: over the limit of {MAX_MAGNITUDE:g}; scale the weights down")
         if self.method != "weighted-sum" and min(weights, default=0) < 0:
             raise ValueError('weight: negative; use `negate = true`, or aggregation = "weighted-sum"')
 

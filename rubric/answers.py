@@ -1,10 +1,17 @@
 """Reads a model's text as a verdict. Nothing is clamped, guessed or picked out of prose."""
 
+import re
 from typing import Any
 
 from ..formats.rubric import Criterion
 from ..formats.strict_json import decode_strict
 from ..formats.verdicts import Failed, Vote
+from .credentials import redacted
+
+# A lead-in is one line and offers no verdict in JSON. After the fence, words could take the verdict back.
+_FENCED = re.compile(r"(?:[^\n{}`]*\n)?\s*+```(?:json)?(.*)```", re.DOTALL)
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_BINARY = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 
 
 def read_votes(text: str, criteria: list[Criterion], model: str) -> list[Vote] | Failed:
@@ -12,10 +19,10 @@ def read_votes(text: str, criteria: list[Criterion], model: str) -> list[Vote] |
     try:
         reply = decode_strict(_unfenced(text.strip()))
     except ValueError as error:
-        problem = f"is not JSON ({error}): {text[:200]!r}" if text.strip() else "is empty"
+        problem = f"is not JSON ({error}): {redacted(text)[:200]!r}" if text.strip() else "is empty"
         return Failed("bad_verdict", f"the reply {problem}")
     if not isinstance(reply, dict):
-        return Failed("bad_verdict", f"the reply is not a JSON object: {text[:200]!r}")
+        return Failed("bad_verdict", f"the reply is not a JSON object: {redacted(text)[:200]!r}")
     if len(criteria) == 1 and not isinstance(reply.get(criteria[0].name), dict):
         reply = {criteria[0].name: reply}
     votes = []
@@ -34,17 +41,18 @@ def read_votes(text: str, criteria: list[Criterion], model: str) -> list[Vote] |
 
 
 def _unfenced(text: str) -> str:
-    """Servers that do not enforce a schema often wrap the whole reply in a code fence."""
-    if text.startswith("```") and text.endswith("```"):
-        return text[3:-3].removeprefix("json")
-    return text
+    """Servers that do not enforce a schema often put the reply in a code fence, and may announce it."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] if fenced else text
 
 
 def _value(criterion: Criterion, raw: Any) -> float | None:
     if criterion.type == "binary":
-        if isinstance(raw, bool):
-            return float(raw)
-        return {"yes": 1.0, "no": 0.0}.get(raw.strip().lower()) if isinstance(raw, str) else None
+        if isinstance(raw, str):
+            return _BINARY.get(raw.strip().lower())
+        return float(raw) if raw in (0, 1) else None
+    if isinstance(raw, str) and _DECIMAL.fullmatch(raw.strip()):
+        raw = float(raw)
     low, high = criterion.scale
     if isinstance(raw, bool) or not isinstance(raw, int | float) or not low <= raw <= high:
         return None

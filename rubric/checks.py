@@ -1,7 +1,6 @@
 """Runs a rubric's Python criteria. Whatever one of them does wrong fails that criterion alone."""
 
 import os
-import sys
 import traceback
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,9 +12,11 @@ from msgspec import Meta, Struct
 from ..formats.errors import InputError
 from ..formats.extras import CRITERIA_NEEDING, how_to_get
 from ..formats.places import PLACES, RUBRIC, absolute, check_supplied, is_under, relocate
-from ..formats.rubric import Checks, Group, Scoring
+from ..formats.rubric import MAX_MAGNITUDE, Checks, Group, Scoring
 from ..formats.rubric_rules import check_rules
 from ..formats.verdicts import CriterionResult, Failed
+from .builtin.commands import missing_program
+from .credentials import redacted
 from .custom import Check, Registry
 from .isolation import private_copy
 from .scene import Scene
@@ -46,7 +47,9 @@ def load_checks(root: Group, folder: str) -> Loaded:
             try:
                 checks = registry.load(file)
                 (node.scoring or Scoring()).check_weights(check.weight for check in checks)
-            except (Exception, SystemExit) as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
                 loaded.checks[node.file] = Failed("crash", _describe(node, file, error))
                 continue
             for name in registry.uncalled:
@@ -99,7 +102,9 @@ def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
     try:
         with private_copy(scene.workspace) if check.isolated else nullcontext(scene.workspace) as workspace:
             given = check.run(Path(workspace))
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Neither sys.exit nor pytest.fail raises an Exception.
         problem = _describe(node, Path(scene.folder, node.file), error, check.name)
         extra = CRITERIA_NEEDING.get(check.built_in) if isinstance(error, ImportError) else None
         return Failed("crash", f"{problem}; {how_to_get(extra)}" if extra else problem)
@@ -111,13 +116,18 @@ def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
     except msgspec.ValidationError as error:
         fix = "give score, and if wanted reasoning, confidence and model"
         return Failed("bad_verdict", _text(f"{node.file}: {check.name}: {error}; {fix}"))
-    if not isinstance(result.score, int | float) or not abs(result.score) <= sys.float_info.max:
-        return Failed("bad_verdict", f"{node.file}: {check.name} gave {ascii(result.score)[:100]}, not a score")
+    if not isinstance(result.score, int | float) or not abs(result.score) <= MAX_MAGNITUDE:
+        return Failed(
+            "bad_verdict", f"{node.file}: {check.name} gave {ascii(redacted(result.score))[:100]}, not a score"
+        )
     return result
 
 
 def _unsupplied(check: Check, scene: Scene) -> str | None:
-    """A file that was never sent to the sandbox is not one that the agent failed to write."""
+    """A file that was never sent to the sandbox is not one that the agent failed to write, nor is a program."""
+    if program := missing_program(check.command):
+        fix = "name an image that has it under `image` in judge.toml, or add a Dockerfile, and use the docker sandbox"
+        return f"runs {program}, which is not on the sandbox's PATH; {fix}"
     reads = [read for read, place in PLACES.items() if place in scene.brief.declared]
     for named in check.paths:
         path = relocate(absolute(named, scene.workspace), scene.brief.moved)
@@ -154,7 +164,7 @@ def _describe(node: Checks, file: Path, error: BaseException, name: str = "") ->
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
     lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == str(file) else []
     where = f"{node.file}, line {lines[-1]}" if lines else node.file
-    what = traceback.format_exception_only(error)[-1].strip()[:1000]
+    what = redacted(traceback.format_exception_only(error)[-1]).strip()[:1000]
     return _text(": ".join(filter(None, (where, name, what))))
 
 

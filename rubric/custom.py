@@ -31,6 +31,8 @@ class Check(NamedTuple):
     """The built-in criterion that it is, or empty."""
     paths: list[str]
     """The files that a built-in criterion reads."""
+    command: str
+    """What a built-in criterion runs, or empty."""
 
 
 class Registry:
@@ -42,7 +44,7 @@ class Registry:
         self._uncalled: set[str] = set()
         self._package = package = types.ModuleType("rewardkit")
         vars(package).update(__path__=[], criterion=self._criterion, format_trajectory=_format_trajectory)
-        for name in ("criteria", "session"):
+        for name in ("criteria", "session", "trajectory"):
             setattr(package, name, package)
             sys.modules[f"rewardkit.{name}"] = package
         sys.modules["rewardkit"] = package
@@ -100,6 +102,7 @@ class Registry:
             label = name or ":".join([own_name, *(str(first)[:50] for first in list(given.values())[:1])])
             text = description.format(**given) if description else own_name
             paths = [str(given[key]) for key in _PATH_PARAMETERS if built_in and key in given]
+            command = str(given.get("cmd", "")) if built_in else ""
 
             def run(workspace: Path) -> Any:
                 return function(workspace, *bound.args[1:], **bound.kwargs)
@@ -108,7 +111,7 @@ class Registry:
             if automatic := self._automatic.pop(own_name, None):
                 self._checks.remove(automatic)
             self._uncalled.discard(own_name)
-            self._checks.append(Check(str(label), text, float(weight), isolated, run, built_in, paths))
+            self._checks.append(Check(str(label), text, float(weight), isolated, run, built_in, paths, command))
             return run
 
         setattr(self._package, own_name, register)

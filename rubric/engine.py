@@ -11,7 +11,7 @@ from ..formats.rubric import Group, ModelJudge
 from ..formats.verdicts import PASSING_CAUSES, Failed, Scored, Vote
 from .asking import Ballot, Question
 from .calling import put_questions
-from .exhibits import Exhibits
+from .exhibits import Exhibits, check_references
 from .fitting import merge_evidence
 from .scene import Scene
 from .scoring import Graded, rewards
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str, Graded]:
     """Each file's results. Unless the rubric's Python is `loaded` already, all that models are shown is read
     before any code runs, since code may change it."""
+    check_references(root, scene)
     exhibits = Exhibits(scene)
     judges = [judge for judge in root.model_judges if judge.settings.kind != "agent"]
     agents = root.agent_judges

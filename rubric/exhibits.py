@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ..formats.atif import Trajectory
+from ..formats.errors import InputError
 from ..formats.jsonfile import Unreadable, decode_json
 from ..formats.places import PLACES, TOOL_FOLDERS, absolute, is_under, relocate
-from ..formats.rubric import Criterion, JudgeTable
+from ..formats.rubric import Criterion, Group, JudgeTable
 from ..formats.verdicts import Failed
 from .blocks import Block, left_out, read_file
 from .scene import Scene
@@ -45,6 +46,8 @@ class Exhibits:
         for block in limited if names_its_own else references:
             if block.needed:
                 return Failed("crash", block.heading)
+        if references and all(block.left_out for block in references):
+            return Failed("crash", f"judge.reference: {references[0].heading}")
         return blocks + [
             replace(block, heading=f"reference solution, not the agent's: {block.heading}") for block in references
         ]
@@ -120,6 +123,15 @@ class Exhibits:
             if is_under(path, folder) and found.setdefault(path, found.get(path) or self._file(path)).image:
                 part.type, part.text = "text", f"[image {path!r}, which follows the steps]"
         return [block for block in found.values() if block.image]
+
+
+def check_references(root: Group, scene: Scene) -> None:
+    """A reference is the rubric's own, so one that is missing is no fault of the agent's."""
+    for judge in root.model_judges:
+        named = judge.settings.reference
+        if named and not os.path.exists(path := relocate(absolute(named, scene.workspace), scene.brief.moved)):
+            file = os.path.join(scene.folder, judge.file)
+            raise InputError(f"{file}: judge.reference: there is no {path}; correct the path, or remove the key")
 
 
 def read_trajectory(path: str) -> Trajectory:

@@ -12,6 +12,7 @@ from ...formats.rubric import Criterion, JudgeTable, ModelJudge
 from ...formats.verdicts import Failed, Vote
 from ..answers import read_votes
 from ..asking import MAX_ANSWERS, Ballot
+from ..credentials import redacted
 from ..isolation import private_copy
 from ..processes import Finished, run_program
 from ..prompt import answer_schema, build_agent_prompt
@@ -55,7 +56,7 @@ def _ballot(judge: ModelJudge, criteria: list[Criterion], model: str, scene: Sce
         if finished.code is None:
             result = Failed("timeout", f"{settings.judge} gave no verdict in {settings.timeout:g} s")
         elif finished.code or answer is None:
-            said = complaint or finished.stderr.decode(errors="replace").strip()[-500:]
+            said = redacted(complaint) or redacted(finished.stderr.decode(errors="replace")).strip()[-500:]
             result = Failed("crash", f"{settings.judge} ended with code {finished.code}: {said[:500]}")
         else:
             result = read_votes(answer, criteria, judge.label(model))

@@ -2,15 +2,21 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..credentials import redacted
 from ..processes import MAX_OUTPUT_BYTES, run_program
 
 Result = dict[str, Any]
 
 _QUOTED_CHARS = 500
+# The first program, after any `cd folder &&` and plain variables. A path or a shell function is none.
+_BARE_NAME = re.compile(
+    r"\s*(?:cd [\w./-]+ *&& *)?(?:(?!PATH=)\w+=[\w./:,-]* +)*(\w[\w.+-]*)(?=[\s;&|]|$)(?!\s*\()",
+)
 
 
 def command_succeeds(workspace: Path, cmd: str, cwd: str | None = None, timeout: float = 30) -> Result:
@@ -39,6 +45,14 @@ def command_output_matches_regex(
     return _check(workspace / (cwd or ""), cmd, timeout, lambda output: re.search(pattern, output) is not None)
 
 
+def missing_program(command: str) -> str | None:
+    """The name that a command starts with, if neither PATH nor the shell has it."""
+    first = _BARE_NAME.match(command)
+    if not first or shutil.which(first[1]):
+        return None
+    return first[1] if run_program(["/bin/sh", "-c", f"command -v {first[1]}"], "/", 30).code else None
+
+
 def _check(folder: Path, command: str, seconds: float, accepts: Callable[[str], bool] | None) -> Result:
     """Output is judged whatever the exit code."""
     if not os.path.isdir(folder):
@@ -51,7 +65,8 @@ def _check(folder: Path, command: str, seconds: float, accepts: Callable[[str], 
     output = finished.stdout.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     if accepts(output) if accepts else finished.code == 0:
         return {"score": True}
-    streams = {"stdout": output, "stderr": finished.stderr.decode(errors="replace")}
+    # Before the cut, which could leave half of a key.
+    streams = redacted({"stdout": output, "stderr": finished.stderr.decode(errors="replace")})
     quoted = (f"{name} ends {text[-_QUOTED_CHARS:]!r}" for name, text in streams.items() if text)
     return _miss("; ".join([f"exit code {finished.code}", *quoted]))
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections.abc import Iterable
 from contextlib import closing
 from itertools import islice
@@ -12,6 +13,8 @@ from typing import Any
 from .files import read_text
 
 _NOTHING = object()
+_ONE_CELL = re.compile(r"\$?[A-Za-z]{1,3}\$?0*[1-9][0-9]*")
+_BAD_SQL = re.compile(r"syntax error$|^incomplete input|^unrecognized token")
 
 
 def json_key_equals(workspace: Path, path: str, key: str, expected: object) -> bool:
@@ -53,6 +56,8 @@ def xlsx_cell_equals(workspace: Path, path: str, cell: str, expected: object, sh
     """In {path}, {cell} is {expected!r}"""
     import openpyxl
 
+    if not _ONE_CELL.fullmatch(cell):
+        raise ValueError(f'{cell!r} is not one cell; write a column and a row, such as "B2"')
     if not os.path.isfile(workspace / path):
         return False
     try:
@@ -68,14 +73,29 @@ def sqlite_query_equals(workspace: Path, db_path: str, query: str, expected: obj
     """In {db_path}, `{query}` gives {expected!r}"""
     import sqlite3
 
+    _check_syntax(query)
     if not os.path.isfile(workspace / db_path):
         return False
     try:
         with closing(sqlite3.connect(workspace / db_path)) as database, database:
             first = database.execute(query).fetchone()
+    except sqlite3.ProgrammingError:  # Several statements, or a placeholder: the query's fault.
+        raise
     except sqlite3.Error:
         return False
     return first is not None and bool(first[0] == expected)
+
+
+def _check_syntax(query: str) -> None:
+    """On an empty database, since the agent's can have syntax errors of its own."""
+    import sqlite3
+
+    with closing(sqlite3.connect(":memory:")) as empty:
+        try:
+            empty.execute(query if query.lstrip().lower().startswith("explain") else f"explain {query}")
+        except sqlite3.OperationalError as error:
+            if _BAD_SQL.search(str(error)):
+                raise ValueError(f"the query is not valid SQL ({error}); correct it") from None
 
 
 def _read_json(file: Path) -> Any:

@@ -10,9 +10,9 @@ from ...formats.errors import InputError
 from ...formats.providers import PROVIDERS
 from ...formats.rubric import JudgeTable
 from ..agents.codex import SUBSCRIPTION_VARIABLE
+from ..credentials import without_secrets
 from ..processes import run_program
 from ..scene import AgentAccess
-from .credentials import without_secrets
 from .endpoints import CLAUDE_SUBSCRIPTION, forces_subscription
 
 _SUBSCRIPTIONS = {"claude-code": CLAUDE_SUBSCRIPTION, "codex": SUBSCRIPTION_VARIABLE}

@@ -11,8 +11,8 @@ from ...formats.provider_errors import back_off, read_error, retry_after
 from ...formats.providers import split_model
 from ...formats.rubric import ModelJudge
 from ...formats.verdicts import Cause, Failed
+from ..credentials import redactor
 from ..threads import in_background
-from .credentials import redactor
 from .endpoints import Endpoint, find_endpoint
 from .transport import import_litellm, post, post_through_litellm
 

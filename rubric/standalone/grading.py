@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -17,9 +17,10 @@ from ...formats.providers import PROVIDERS
 from ...formats.rubric import JEV_PROVIDER, Group, JudgeTable, ModelJudge
 from ...formats.rubric_folder import load_rubric
 from ...formats.verdicts import Scored
+from ..credentials import redacted, redactor
 from ..engine import conclude, grade
+from ..exhibits import check_references
 from ..scene import AgentAccess, Models, Scene
-from .credentials import redactor
 from .details import Details
 
 if TYPE_CHECKING:
@@ -74,8 +75,25 @@ def grade_folders(
     yolo: bool,
 ) -> Grades:
     """Raises `InputError` before any judge is paid for."""
-    place = os.path.abspath(workspace or WORKSPACE)
     output = output.absolute()
+    grades = None
+    try:
+        grades = _grade(folders, workspace, output, limits, warn, yolo)
+    finally:
+        if grades is None or grades.failures:
+            _withdraw(output)
+    return grades
+
+
+def _grade(
+    folders: Sequence[Path],
+    workspace: Path | None,
+    output: Path,
+    limits: Limits,
+    warn: Callable[[str], None],
+    yolo: bool,
+) -> Grades:
+    place = os.path.abspath(workspace or WORKSPACE)
     _clear(output)
     if workspace and not workspace.is_dir():
         raise InputError(f"--workspace: {workspace} is not a folder; name the one that holds the agent's work")
@@ -92,6 +110,8 @@ def grade_folders(
     brief = Brief(moved=_named_from_here(judges, place, workspace_first=workspace is not None))
     scene = Scene("", place, brief, windows, models, agents, sandboxed=False)
     scene = scene._replace(checks_at_once=limits.checks, calls_at_once=limits.calls, agents_at_once=limits.agents)
+    for folder, root, _ in rubrics:
+        check_references(root, scene._replace(folder=str(folder)))
     grades = Grades({}, [])
     details = {}
     for label, (folder, root, loaded) in zip(labels, rubrics, strict=True):
@@ -108,9 +128,9 @@ def grade_folders(
             grades.rewards[label] = outcome.rewards
     _clear(output)
     with _writing(output):
-        output.with_name(DETAILS_NAME).write_text(json.dumps(_flatten(details), indent=2))
+        output.with_name(DETAILS_NAME).write_text(json.dumps(redacted(_flatten(details)), indent=2))
         if grades.failures:
-            return Grades({}, grades.failures)
+            return Grades({}, redacted(grades.failures))
         output.write_text(json.dumps(grades.flat, indent=2))
     return grades
 
@@ -129,6 +149,15 @@ def _clear(output: Path) -> None:
                 file.unlink(missing_ok=True)
         if not os.access(output.parent, os.W_OK):
             raise PermissionError(0, "its folder is not writable")
+
+
+def _withdraw(output: Path) -> None:
+    """Harbor reads reward.txt where there is no reward.json. Beside another output, that file is the task's own."""
+    fallback = [output.with_name("reward.txt")] if output.name == "reward.json" else []
+    if output.parent != Path("/dev"):
+        for file in (output, *fallback):
+            with suppress(OSError):
+                file.unlink()
 
 
 @contextmanager

@@ -129,6 +129,13 @@ def test_custom_criteria_are_described_shared_and_registered_as_in_rewardkit(ver
         ("rk.file_exist('a')", "bad.py, line 3: AttributeError"),
         ("rk.file_contains('a')", "file_contains(): missing a required argument: 'text'"),
         ("rk.file_exists('a', weight=-1)", "weight: negative"),
+        ("import pytest\n@criterion\ndef bad(workspace):\n    pytest.fail('no')", "line 6: bad: Failed: no"),
+        ("import pytest\npytest.importorskip('absent')", "bad.py, line 4: Skipped"),
+        ("for name in 'ab':\n    rk.file_not_exists(name, weight=1e308)", "weight: over the limit"),
+        ("@criterion\ndef bad(workspace):\n    return 1e308\nrk.bad(weight=2)", "not a score"),
+        ("rk.sqlite_query_equals('a.db', 'selct 1', 1)", "not valid SQL"),
+        ("rk.sqlite_query_equals('a.db', 'select n from t where', 1)", "not valid SQL"),
+        ("rk.xlsx_cell_equals('a.xlsx', 'A1:B2', 1)", "not one cell"),
         ("def (", "bad.py, line 3: SyntaxError"),
     ],
 )
@@ -153,3 +160,29 @@ def test_an_installed_rewardkit_is_shadowed_only_while_grading(verifier):
     subprocess.run([sys.executable, "-c", elsewhere], env=verifier.env, check=True)
     verifier.checks(f"rk.command_succeeds({f'{sys.executable} -c {elsewhere!r}'!r})")
     assert verifier.values() == [1]
+
+
+def test_a_relative_trajectory_is_found_in_the_current_folder_first(verifier):
+    write(verifier.folder / "steps.json", trajectory(agent(tool="curl")))
+    verifier.file("steps.json", trajectory(agent("Planted.")))
+    verifier.checks("""
+        from rewardkit.trajectory import format_trajectory
+
+        rk.trajectory_tool_used("curl", path="steps.json")
+
+        @criterion
+        def summary(workspace):
+            return "curl" in format_trajectory("steps.json")
+    """)
+    assert verifier.values() == [1, 1]
+
+
+def test_a_program_that_the_sandbox_lacks_is_a_failure_but_the_agents_missing_script_is_a_miss(project):
+    lacking = ["absent-tool -q", "cd . && CI=1 absent-tool"]
+    misses = ["./absent.sh", "sh run.sh", "exit 127", "if true; then false; fi", "f () { false; }; f", "PATH=bin tool"]
+    checks = "".join(f"rk.command_succeeds({command!r})\n" for command in (*lacking, *misses))
+    write(project.judge(criteria=None, reads=["workspace"]) / "checks.py", f"import rewardkit as rk\n{checks}")
+    project.trial(files={"run.sh": "absent-tool"})
+    judgment = project.judged("--sandbox", "local", code=1)
+    assert [one["value"] for one in judgment["criteria"]] == [None] * len(lacking) + [0] * len(misses)
+    assert "runs absent-tool" in judgment["detail"] and "name an image" in judgment["detail"]

@@ -35,6 +35,48 @@ def test_a_judge_that_fails_leaves_details_and_no_reward(verifier):
     assert criteria[2].error.startswith("timeout")
 
 
+@pytest.mark.parametrize(
+    ("ending", "code"), [("return 1 / 0", 1), ("(LOGS / 'reward-details.json').mkdir()", 2), ("return True", 0)]
+)
+def test_harbor_finds_no_reward_to_fall_back_on_when_grading_fails(verifier, ending, code):
+    verifier.checks(f"""
+        from pathlib import Path
+        LOGS = Path("{verifier.logs}")
+        rk.command_succeeds(f"echo 1 > {{LOGS}}/reward.txt")
+
+        @criterion
+        def last(workspace):
+            {ending}
+    """)
+    verifier.grade(code=code)
+    assert (verifier.logs / "reward.txt").exists() == (code == 0)
+
+
+def test_no_part_of_a_key_that_graded_code_prints_is_written(verifier):
+    verifier.checks("""
+        import os
+        key = os.environ["OPENAI_API_KEY"]
+        rk.command_succeeds("echo $OPENAI_API_KEY >&2; exit 1")
+        rk.command_succeeds("printf %s%0488d $OPENAI_API_KEY 0; exit 1")
+
+        @criterion
+        def quotes(workspace):
+            return {"score": 0, "reasoning": key}
+
+        @criterion
+        def raises(workspace):
+            raise ValueError("." * 976 + key)
+    """)
+    result = verifier.grade("--json", code=1)
+    for written in (result.stdout, result.stderr, json.dumps(verifier.details)):
+        assert "[redacted]" in written and KEY[:12] not in written and KEY[-12:] not in written
+
+
+def test_a_reference_that_cannot_be_shown_fails_its_judge(verifier):
+    verifier.model(f'reference = "{write(verifier.tests / "answer.md", "six".encode("utf-16"))}"')
+    assert "judge.reference" in verifier.grade(code=1).stderr and verifier.provider.requests == []
+
+
 def test_a_reward_that_was_already_there_never_survives_a_refusal(verifier):
     write(verifier.logs / "reward.json", {"reward": 1.0})
     verifier.rubric("quality.toml", "[judge")
@@ -61,6 +103,11 @@ def test_a_reward_that_was_already_there_never_survives_a_refusal(verifier):
         ({"a/b.py": EXISTS, "reward.toml": '[[reward]]\nname = "a"'}, "already a dimension"),
         ({"a/b.py": EXISTS, "a/reward.toml": '[[reward]]\nname = "r"'}, "without `name`"),
         ({"q.toml": ASK, "a/b.py": "", "a/reward.toml": "[[reward]]"}, "nothing to aggregate"),
+        (
+            {"a.toml": ASK, "q.toml": f'[judge]\nreference = "refrence.md"\n{ASK}'},
+            "q.toml: judge.reference: there is no",
+        ),
+        ({"q.toml": f"{ASK}weight = 1e308"}, "weight: over the limit"),
         ({"helper.py": ""}, "holds no criteria"),
         ({"q.toml": f'[judge]\njudge = "a/b"\npanel = ["a/b"]\n{ASK}'}, "judge.panel"),
         ({"q.toml": f'[judge]\njudge = "groq/llama"\n{ASK}'}, "GROQ_API_KEY is not set"),
