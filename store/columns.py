@@ -13,17 +13,7 @@ from typing import Literal, NamedTuple
 from ..formats.verdicts import CriterionResult, Scored
 from .records import Judgment, Trial
 
-STATUSES = (
-    "scored",
-    "evaluation_failure",
-    "errored",
-    "ungraded",
-    "ungraded",
-    "failed",
-    "skipped",
-    "pending",
-    "earlier",
-)
+STATUSES = ("scored", "evaluation_failure", "errored", "ungraded", "failed", "skipped", "pending", "earlier")
 """The last two have no judgment that counts: none at all, or only one by an earlier version of the judge."""
 UNKNOWN_KEY = 0
 
