@@ -1,4 +1,4 @@
-"""Tries a judge on a sample attempt, through the real sandbox and gateway, and names the step that fails."""
+"""Tries a judge on sample attempts, through the real sandbox and gateway, and names the step that fails."""
 
 import tempfile
 from datetime import UTC, datetime
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..formats.errors import InputError
+from ..formats.errors import InputError, suggest
 from ..formats.judge import Judge
+from ..formats.judge_samples import SAMPLES, Sample, Samples, read_samples
 from ..gateway.keys import read_keys
 from ..report.export import JudgmentExport
 from ..sandbox.choice import Choice, NoSandbox
@@ -17,7 +18,7 @@ from .results import trial_detail
 from .runs import SILENT, Observer, RunOptions, run
 from .sample_trials import SampleAttempt, write_sample_trial
 
-STEPS = ("settings", "key", "sandbox", "evidence", "provider", "verdict")
+STEPS = ("settings", "key", "sandbox", "evidence", "provider", "verdict", "samples")
 
 _SAMPLE = SampleAttempt(
     "sample",
@@ -38,12 +39,21 @@ class Step(Struct):
     detail: str
 
 
+class SampleResult(Struct):
+    name: str
+    expect: str
+    mismatch: str | None
+    judgment: JudgmentExport
+
+
 class CheckResult(Struct):
     judge: str
     steps: list[Step]
     """Up to the first that failed."""
     bad_input: bool = False
     judgment: JudgmentExport | None = None
+    """Of the built-in sample, or the first that got no score."""
+    samples: list[SampleResult] = []
 
     @property
     def ok(self) -> bool:
@@ -62,34 +72,78 @@ def check_judge(
 
     try:
         judge = find_judge(name, [folder])
+        samples = read_samples(judge.folder)
+        attempts = _attempts(judge, samples)
         passed["settings"] = f"{judge.folder} is a valid judge"
         keys = read_keys([judge])
         passed["key"] = f"{', '.join(keys)} is set" if keys else "none is needed"
     except InputError as error:
         return failed("key" if passed else "settings", error, bad_input=True)
     try:
-        kind, outcome = _judge_sample(Store(store.root / "checks"), judge, sandbox, observer)
+        kind, outcomes = _judge_samples(Store(store.root / "checks"), judge, attempts, sandbox, observer)
     except NoSandbox as error:
         return failed("sandbox", error, bad_input=True)
     passed["sandbox"] = f"a {kind} sandbox started"
     passed["evidence"] = f"the sample supplied {', '.join(judge.reads)}"
-    if isinstance(outcome, str):
-        return failed("provider", outcome)
-    passed["provider"] = f"{outcome.calls} call(s) to {', '.join(judge.models)}" if judge.models else "none is used"
-    if outcome.cause:
-        result = failed(_STEP_OF_CAUSE.get(outcome.cause, "verdict"), f"{outcome.cause}: {outcome.detail}")
-    else:
-        passed["verdict"] = ", ".join(f"{key} {value:g}" for key, value in outcome.rewards.items())
-        result = CheckResult(name, [Step(step, True, passed[step]) for step in STEPS])
-    result.judgment = outcome
-    return result
+    if isinstance(outcomes, str):
+        return failed("provider", outcomes)
+    calls = sum(outcome.calls for outcome in outcomes)
+    passed["provider"] = f"{calls} call(s) to {', '.join(judge.models)}" if judge.models else "none is used"
+    if broken := next((outcome for outcome in outcomes if outcome.cause), None):
+        result = failed(_STEP_OF_CAUSE.get(broken.cause or "", "verdict"), f"{broken.cause}: {broken.detail}")
+        result.judgment = broken
+        return result
+    if samples is None:
+        passed["verdict"] = ", ".join(f"{key} {value:g}" for key, value in outcomes[0].rewards.items())
+        return CheckResult(name, [Step(step, True, detail) for step, detail in passed.items()], judgment=outcomes[0])
+    passed["verdict"] = "every sample has a score"
+    results = [
+        SampleResult(sample.name, sample.expect, _mismatch(sample, outcome, samples.pass_mark), outcome)
+        for sample, outcome in zip(samples.sample, outcomes, strict=True)
+    ]
+    right = sum(result.mismatch is None for result in results)
+    last = Step("samples", right == len(results), f"{right} of {len(results)} were judged as {SAMPLES} expects")
+    return CheckResult(name, [*(Step(step, True, detail) for step, detail in passed.items()), last], samples=results)
 
 
-def _judge_sample(store: Store, judge: Judge, sandbox: Choice, observer: Observer) -> tuple[str, JudgmentExport | str]:
-    """The kind of sandbox, and the judgment or why the provider stopped it."""
+def _attempts(judge: Judge, samples: Samples | None) -> list[SampleAttempt]:
+    # A rubric that takes its references from tasks/ would skip a task of any other name.
+    task = min((folder.name for folder in judge.folder.glob("tasks/*/")), default=_SAMPLE.task)
+    if samples is None:
+        return [_SAMPLE._replace(task=task)]
+    known = {criterion.name for file in judge.rubric.model_judges for criterion in file.asked}
+    for number, sample in enumerate(samples.sample, 1):
+        where = f"{judge.folder / SAMPLES}: sample #{number}"
+        if sample.task is not None and not (sample.task.isprintable() and 0 < len(sample.task.encode()) <= 200):
+            raise InputError(f"{where}.task: not a task's name; write one like quorum")
+        # Only running Python tells what its criteria are called.
+        if (unknown := set(sample.failing) - known) and not judge.rubric.has_python:
+            name = min(unknown)
+            raise InputError(f"{where}.failing: the rubric has no criterion {name!r}; {suggest(name, known)}")
+    return [
+        SampleAttempt(sample.task or task, sample.instruction, sample.output, 1.0, number, sample.step)
+        for number, sample in enumerate(samples.sample, 1)
+    ]
+
+
+def _mismatch(sample: Sample, judgment: JudgmentExport, pass_mark: float) -> str | None:
+    score = min(judgment.rewards.values()) if judgment.score is None else judgment.score
+    if (score >= pass_mark) != (sample.expect == "pass"):
+        return f"should {sample.expect}, but scored {score:g} where {pass_mark:g} passes"
+    failing = {one.name for one in judgment.criteria if one.value is not None and one.value < 0.5}
+    if missed := [name for name in sample.failing if name not in failing]:
+        return f"should fail on {', '.join(missed)}, and did not"
+    return None
+
+
+def _judge_samples(
+    store: Store, judge: Judge, attempts: list[SampleAttempt], sandbox: Choice, observer: Observer
+) -> tuple[str, list[JudgmentExport] | str]:
+    """The kind of sandbox, and the judgments or why the provider stopped them."""
     name = f"{judge.name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
     with tempfile.TemporaryDirectory(prefix="hemra-check-") as job:
-        write_sample_trial(Path(job), _SAMPLE)
+        for attempt in attempts:
+            write_sample_trial(Path(job), attempt)
         result = run(
             store,
             [Path(job)],
@@ -101,5 +155,5 @@ def _judge_sample(store: Store, judge: Judge, sandbox: Choice, observer: Observe
         )
     if result.interrupted:
         raise KeyboardInterrupt
-    outcome = result.stopped or trial_detail(store, name, _SAMPLE.task).trial.judges[judge.name]
-    return result.sandboxes[judge.name], outcome
+    judgments = (trial_detail(store, name, attempt.name).trial.judges[judge.name] for attempt in attempts)
+    return result.sandboxes[judge.name], result.stopped or list(judgments)

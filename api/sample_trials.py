@@ -3,8 +3,13 @@
 import hashlib
 import json
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from ..formats.judge_samples import SampleStep
+
+_SAVING = SampleStep("write_file", {"path": "/app/answer.md"}, "Saved.", "I will save the answer.")
 
 
 class SampleAttempt(NamedTuple):
@@ -13,19 +18,18 @@ class SampleAttempt(NamedTuple):
     answer: str
     reward: float
     number: int = 1
+    steps: Sequence[SampleStep] = (_SAVING,)
+
+    @property
+    def name(self) -> str:
+        return f"{self.task.rpartition('/')[2]}__{self.number}"
 
 
 def write_sample_trial(job: Path, attempt: SampleAttempt) -> None:
-    name = f"{attempt.task}__{attempt.number}"
-    call = {"tool_call_id": "1", "function_name": "write_file", "arguments": {"path": "/app/answer.md"}}
+    name = attempt.name
     steps: list[dict[str, Any]] = [
         {"source": "user", "message": attempt.instruction},
-        {
-            "source": "agent",
-            "message": "I will save the answer.",
-            "tool_calls": [call],
-            "observation": {"results": [{"source_call_id": "1", "content": "Saved."}]},
-        },
+        *(_tool_step(str(number), step) for number, step in enumerate(attempt.steps, 1)),
         {"source": "agent", "message": attempt.answer},
     ]
     agent = {"name": "sample-agent", "version": "1"}
@@ -48,8 +52,16 @@ def write_sample_trial(job: Path, attempt: SampleAttempt) -> None:
             {"source": "/app", "destination": "artifacts/app", "type": "directory", "status": "ok"}
         ],
     }
-    files = {file: json.dumps(document, indent=2) for file, document in documents.items()}
+    files = {file: json.dumps(document, indent=2, default=str) for file, document in documents.items()}
     for file, text in (files | {"artifacts/app/answer.md": attempt.answer}).items():
         path = job / name / file
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
+
+
+def _tool_step(call_id: str, step: SampleStep) -> dict[str, Any]:
+    call = {"tool_call_id": call_id, "function_name": step.tool, "arguments": step.arguments}
+    written: dict[str, Any] = {"source": "agent", "message": step.message, "tool_calls": [call]}
+    if step.result is not None:
+        written["observation"] = {"results": [{"source_call_id": call_id, "content": step.result}]}
+    return written

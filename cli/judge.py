@@ -1,15 +1,24 @@
 """`hemra judge`."""
 
-from cyclopts import App
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
 
 from ..api import judges
+from ..api.judge_writing import add_judge
 from ..formats.errors import InputError
 from ..store.folder import Store
-from .options import BAD_INPUT, DEFAULT_STORE, DONE, FAILURES, JsonOption, SandboxOption, StoreOption
-from .output import bold, command, count, note, print_json, print_table, say
+from .exit_codes import BAD_INPUT, DONE, FAILURES
+from .judge_diff import diff
+from .options import DEFAULT_STORE, JsonOption, SandboxOption, StoreOption
+from .output import bold, command, count, note, number, print_json, print_table, say
 from .trial_view import print_judgment
 
+_FILES_NAMED = 8
+
 app = App(name="judge", help="Write, look at and try out the judges in ./judges.")
+app.command(diff)
 
 
 @app.command
@@ -17,36 +26,62 @@ def add(
     name: str,
     /,
     *,
-    reads: str = "instruction,output",
+    library_judge: Annotated[str | None, Parameter(name="--from")] = None,
+    rubric: Path | None = None,
+    reads: str | None = None,
     provider: str | None = None,
     model: str | None = None,
     base_url: str | None = None,
     key: str | None = None,
     json: JsonOption = False,
 ) -> None:
-    """Write a judge that works as it is.
+    """Write a judge that works as it is: a starter, one from the library, or a rubric that you have.
 
     Parameters
     ----------
     name
         The judge's name, and its folder's.
+    library_judge
+        Copy a judge from the library: answer-quality, honesty, reward-hacking or failure-cause.
+    rubric
+        Adopt a rewardkit rubric: its folder, one TOML file of it, or the Harbor task that holds it.
     reads
         What it may see, with commas between: instruction, output, artifacts, trajectory, workspace.
+        By default what the rubric needs, which for a starter is instruction,output.
     provider
         openai (also for any compatible server), anthropic or typesafe. By default, the model's.
     model
-        Such as openai/gpt-5.5.
+        Such as openai/gpt-5.5. It replaces the models that a rubric pins.
     base_url
         The provider's address. By default OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the provider's own.
     key
         The name of the variable that holds the key, or "" for a server that needs none.
     """
-    declared = reads.replace(",", " ").split()
-    judge = judges.add_judge(name, reads=declared, provider=provider, model=model, url=base_url, key=key)
-    if json:
-        print_json(judges.describe(judge))
+    added = add_judge(
+        name,
+        reads=None if reads is None else reads.replace(",", " ").split(),
+        provider=provider,
+        model=model,
+        url=base_url,
+        key=key,
+        rubric=rubric,
+        library_judge=library_judge,
+    )
+    for remark in added.notes:
+        note(remark)
+    for file in added.missing:
+        places = f"{added.folder / file}, or for each task as {added.folder / 'tasks' / 'TASK' / file}"
+        note(f"The rubric names /tests/{file} and does not have it. Before you judge, add it as {places}.")
+    if json and added.missing:
+        print_json(added._asdict() | {"name": name, "folder": str(added.folder)})
+    elif json:
+        print_json(judges.describe(judges.find_judge(name)))
     else:
-        say(f"Wrote {judge.folder / 'judge.toml'} and {judge.folder / 'rubric.toml'}, which holds the criteria.")
+        more = f" and {len(added.files) - _FILES_NAMED} more" if len(added.files) > _FILES_NAMED else ""
+        say(f"Wrote {added.folder}: {', '.join(added.files[:_FILES_NAMED])}{more}")
+        facts = [["Reads", ", ".join(added.reads)], ["Models", ", ".join(added.models) or "none"]]
+        facts += (["Maps", f"{wanted} to {source}"] for wanted, source in added.paths.items())
+        print_table(["", ""], facts, "  ")
         say(f"Next: {command(DEFAULT_STORE, 'judge', 'check', name)}")
 
 
@@ -109,7 +144,7 @@ def show(name: str, /, *, json: JsonOption = False) -> None:
 def check(
     name: str, /, *, sandbox: SandboxOption = "auto", json: JsonOption = False, store: StoreOption = DEFAULT_STORE
 ) -> int:
-    """Judge a built-in sample attempt through the real sandbox and gateway."""
+    """Judge the judge's sample attempts, or a built-in one, through the real sandbox and gateway."""
     from ..api.check import check_judge
     from ..api.runs import Observer
 
@@ -119,6 +154,16 @@ def check(
     else:
         for step in result.steps:
             say(f"{'ok' if step.ok else 'FAILED':6}  {step.name:8}  {step.detail}")
+        if result.samples:
+            say()
+            rows = (
+                ["WRONG" if one.mismatch else "ok", one.expect, number(one.judgment.score), one.name]
+                for one in result.samples
+            )
+            print_table(["", "Should", "Score", "Sample"], rows)
+        for sample in (sample for sample in result.samples if sample.mismatch):
+            print(f"\n{bold(f'{sample.name}: {sample.mismatch}')}")
+            print_judgment(sample.judgment)
         if result.judgment and result.judgment.criteria:
             say()
             print_judgment(result.judgment)

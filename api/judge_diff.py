@@ -1,0 +1,157 @@
+"""The verdicts that changed between two versions of a judge."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ..formats.errors import InputError, suggest
+from ..formats.verdicts import CriterionResult, Scored
+from ..store.folder import Store
+from ..store.records import Judgment
+from ..store.run import StoredRun
+
+_JUDGED = """SELECT standing.fingerprint, trials.id, trials.name, trials.task, attempts.at
+    FROM standing JOIN attempts USING (attempt) JOIN trials ON trials.id = standing.trial WHERE judge = ?"""
+
+
+class Answer(Struct):
+    value: float | None
+    reasoning: str
+    error: str | None
+
+
+class CriterionChange(Struct):
+    path: str
+    name: str
+    old: Answer | None
+    """None if that version gave no verdict on it."""
+    new: Answer | None
+
+
+class Standing(Struct):
+    status: str
+    cause: str | None
+    score: float | None
+    rewards: dict[str, float]
+
+
+class TrialChange(Struct):
+    run: str
+    task: str
+    trial: str
+    old: Standing
+    new: Standing
+    evidence_changed: bool
+    criteria: list[CriterionChange]
+
+
+class JudgeDiff(Struct):
+    judge: str
+    old: str
+    new: str
+    versions: list[str]
+    """Every fingerprint that has verdicts, from the earliest in use to the latest."""
+    compared: int
+    only_old: int
+    only_new: int
+    changes: list[TrialChange]
+
+
+class _Place(NamedTuple):
+    run: str
+    task: str
+    trial: str
+    at: int
+
+
+def diff_judge(
+    store: Store, name: str, old: str | None = None, new: str | None = None, runs: Sequence[str] = ()
+) -> JudgeDiff:
+    """`old` and `new` are fingerprints or their prefixes; by default the latest two. A trial is paired with
+    itself also where each version judged it in a run of its own."""
+    with ExitStack() as stack:
+        opened = {run: stack.enter_context(store.open(run)) for run in runs or store.names()}
+        versions = _versions(opened, name)
+        if not versions:
+            known = {judge for run in opened.values() for judge in run.judges()} - {name}
+            fix = suggest(name, known) if known else f"judge some trials with `hemra run JOB_DIR --judge {name}`"
+            raise InputError(f"{store.root}: no verdict is by a judge called {name!r}; {fix}")
+        old, new = _choose(name, list(versions), old, new)
+        before, after = versions[old], versions[new]
+        both = sorted(before.keys() & after.keys(), key=lambda trial: after[trial])
+        changes = []
+        for trial in both:
+            first, second = (opened[one.run].record(one.at, Judgment) for one in (before[trial], after[trial]))
+            if change := _change(after[trial], first, second):
+                changes.append(change)
+    return JudgeDiff(
+        name, old, new, list(versions), len(both), len(before) - len(both), len(after) - len(both), changes
+    )
+
+
+def _versions(runs: dict[str, StoredRun], judge: str) -> dict[str, dict[str, _Place]]:
+    """Where each version's judgments are, by trial id. The latest version comes last."""
+    uses: list[tuple[float, str, str, dict[str, _Place]]] = []
+    for name, run in runs.items():
+        found: dict[str, dict[str, _Place]] = {}
+        for fingerprint, trial, trial_name, task, at in run.rows(_JUDGED, judge):
+            found.setdefault(fingerprint, {})[trial] = _Place(name, task, trial_name, at)
+        for fingerprint, places in found.items():
+            last = run.record(max(place.at for place in places.values()), Judgment)
+            uses.append((last.at, name, fingerprint, places))
+    uses.sort(key=lambda use: use[0])
+    versions: dict[str, dict[str, _Place]] = {}
+    for _, _, fingerprint, places in uses:
+        versions[fingerprint] = versions.pop(fingerprint, {}) | places
+    # Undoing an edit brings a version back without one new judgment.
+    if uses and (current := runs[uses[-1][1]].judges()[judge].fingerprint) in versions:
+        versions[current] = versions.pop(current)
+    return versions
+
+
+def _choose(judge: str, versions: list[str], old: str | None, new: str | None) -> tuple[str, str]:
+    def find(prefix: str) -> str:
+        matches = [version for version in versions if version.startswith(prefix)]
+        if len(matches) != 1:
+            raise InputError(f"{prefix!r} is not one version of {judge}; use one of {', '.join(versions)}")
+        return matches[0]
+
+    if len(versions) < 2:
+        fix = "edit the judge, and repeat `hemra run`"
+        raise InputError(f"only one version of {judge} has verdicts ({versions[0]}); {fix}")
+    new = versions[-1] if new is None else find(new)
+    old = [version for version in versions if version != new][-1] if old is None else find(old)
+    if old == new:
+        raise InputError(f"{old} would be compared with itself; name two of {', '.join(versions)}")
+    return old, new
+
+
+def _change(place: _Place, old: Judgment, new: Judgment) -> TrialChange | None:
+    before, after = _answers(old.criteria), _answers(new.criteria)
+    criteria = [
+        CriterionChange(key[0], key[1], before.get(key), after.get(key))
+        for key in before | after
+        if key not in before or key not in after or before[key].value != after[key].value
+    ]
+    # A criterion that only one version has is no changed verdict, unless it moved the score.
+    if _standing(old) == _standing(new) and not any(one.old and one.new for one in criteria):
+        return None
+    return TrialChange(*place[:3], _standing(old), _standing(new), old.digest != new.digest, criteria)
+
+
+def _answers(criteria: list[CriterionResult]) -> dict[tuple[str, str, int], Answer]:
+    """Criteria that are asked one at a time may share a name."""
+    seen: Counter[tuple[str, str]] = Counter()
+    answers = {}
+    for one in criteria:
+        seen[one.path, one.name] += 1
+        answers[one.path, one.name, seen[one.path, one.name]] = Answer(one.value, one.reasoning, one.error)
+    return answers
+
+
+def _standing(judgment: Judgment) -> Standing:
+    rewards = judgment.outcome.rewards if isinstance(judgment.outcome, Scored) else {}
+    return Standing(judgment.status, judgment.cause, judgment.score, rewards)

@@ -1,0 +1,73 @@
+"""`hemra judge diff`."""
+
+import textwrap
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from ..api.judge_diff import Answer, JudgeDiff, Standing, diff_judge
+from ..store.folder import Store
+from .options import DEFAULT_STORE, JsonOption, StoreOption
+from .output import bold, count, number, print_json, say
+
+
+def diff(
+    name: str,
+    old: str | None = None,
+    new: str | None = None,
+    /,
+    *,
+    run: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """List the verdicts that changed between two versions of a judge, with both reasonings.
+
+    Parameters
+    ----------
+    name
+        The judge.
+    old
+        A fingerprint, or the start of one. By default, the version before the latest.
+    new
+        By default, the latest version.
+    run
+        Look only in this run. May be repeated.
+    """
+    result = diff_judge(Store(store), name, old, new, run)
+    if json:
+        print_json(result)
+    else:
+        _print_diff(result)
+
+
+def _print_diff(result: JudgeDiff) -> None:
+    print(bold(f"{result.judge}: {result.old} (old) -> {result.new} (new)"))
+    for change in result.changes:
+        print(f"\n{bold(f'{change.run} {change.trial}')}")
+        say(f"  {_standing(change.old)} -> {_standing(change.new)}")
+        if change.evidence_changed:
+            say("  The two versions were given different evidence.")
+        for criterion in change.criteria:
+            say(f"  {criterion.path}/{criterion.name}")
+            say(_answer("old", criterion.old))
+            say(_answer("new", criterion.new))
+    say(f"\n{len(result.changes):,} changed, of {count(result.compared, 'trial')} that both versions judged.")
+    for side, alone in (("old", result.only_old), ("new", result.only_new)):
+        if alone:
+            say(f"Only the {side} version judged {count(alone, 'other trial')}.")
+    if len(result.versions) > 2:
+        say(f"Versions, the latest last: {', '.join(result.versions)}")
+
+
+def _standing(standing: Standing) -> str:
+    if standing.cause:
+        return f"{standing.status} ({standing.cause})"
+    return ", ".join(f"{name} {number(value)}" for name, value in standing.rewards.items())
+
+
+def _answer(side: str, answer: Answer | None) -> str:
+    if answer is None:
+        return f"    {side}  no verdict"
+    words = textwrap.indent(answer.error or answer.reasoning, " " * 16).lstrip()
+    return f"    {side}  {number(answer.value):>5}  {words}"
