@@ -12,6 +12,7 @@ from ..formats.judge_samples import SAMPLES
 from ..formats.places import RUBRIC, absolute, is_under
 from ..formats.rubric_folder import is_judge_file, parse_rubric, read_rubric_files
 from ..formats.settings import decode_text, parse_toml
+from ..formats.task_material import TASKS
 
 SETTINGS_FILE = "judge.toml"
 RUBRIC_FILE = "rubric.toml"
@@ -66,7 +67,7 @@ def _named(folder: Path, path: str) -> dict[str, bytes]:
 def make_room(origin: Path, files: dict[str, bytes]) -> list[str]:
     """Frees the names that mean something else in a judge's folder, and says what that took."""
     notes = []
-    taken = [SAMPLES, "tasks", *([RUBRIC_FILE, "rubric", "rubric.py"] if SETTINGS_FILE in files else [])]
+    taken = [SAMPLES, TASKS, *([RUBRIC_FILE, "rubric", "rubric.py"] if SETTINGS_FILE in files else [])]
     for name in taken:
         if any(is_under(file, name) for file in files):
             raise InputError(f"{origin / name}: a judge's folder needs that name for something else; rename it")

@@ -29,6 +29,7 @@ _SAMPLE = SampleAttempt(
 _STEP_OF_CAUSE = {
     "sandbox": "sandbox",
     "not_recorded": "evidence",
+    "no_material": "evidence",
     **dict.fromkeys(("timeout", "quota", "policy", "too_long", "provider_error", "provider_rejected"), "provider"),
 }
 
@@ -108,7 +109,7 @@ def check_judge(
 
 def _attempts(judge: Judge, samples: Samples | None) -> list[SampleAttempt]:
     # A rubric that takes its references from tasks/ would skip a task of any other name.
-    task = min((folder.name for folder in judge.folder.glob("tasks/*/")), default=_SAMPLE.task)
+    task = next((task for task, edition in judge.by_task.items() if not edition.lacking), _SAMPLE.task)
     if samples is None:
         return [_SAMPLE._replace(task=task)]
     known = {criterion.name for file in judge.rubric.model_judges for criterion in file.asked}

@@ -41,6 +41,8 @@ class JudgeDescription(Struct):
     paths: dict[str, str]
     routes: list[RouteDescription]
     criteria: list[CriterionDescription]
+    tasks: list[str]
+    """Those that have material of their own."""
     code: list[str]
     agents: list[str]
     extras: list[Extra]
@@ -91,6 +93,7 @@ def describe(judge: Judge) -> JudgeDescription:
             for file in judge.rubric.model_judges
             for one in file.asked
         ],
+        tasks=sorted(judge.by_task),
         code=[leaf.file for leaf in judge.rubric.leaves() if leaf.file.endswith(".py")],
         agents=[" ".join(release) for release in judge.agents],
         extras=judge.extras,

@@ -56,13 +56,16 @@ def _supplier(path: str) -> Read | None:
     if read := next((read for read, place in PLACES.items() if _overlap(path, place)), None):
         return read
     stem, suffix = posixpath.splitext(posixpath.basename(path))
-    if stem == "instruction":
+    if stem == "instruction" and not is_under(path, "/logs/artifacts"):
         return "instruction"
     if is_under(path, RUBRIC):
         return None
     if is_under(path, _AGENT_LOGS):
         # Harbor keeps an agent's raw log under the agent's name. Other text there is its answer.
-        return "output" if suffix in (".txt", ".md") and stem not in AGENTS else "trajectory"
+        if stem in AGENTS or "trajectory" in stem:
+            return "trajectory"
+        if suffix in (".txt", ".md"):
+            return "output"
     return "artifacts"
 
 

@@ -125,6 +125,7 @@ def show(name: str, /, *, json: JsonOption = False) -> None:
         held = f"{route.key} stays in the gateway, which sends it" if route.key else "none; the gateway sends calls"
         facts.append(["Key", f"{held} only to {route.url}{plain}"])
     facts += [["Models", _models(judge)]] if judge.routes else []
+    facts += [["Material", f"for {count(len(judge.tasks), 'task')}"]] if judge.tasks else []
     facts += [["Code", ", ".join(judge.code)]] if judge.code else []
     facts += [["Agents", ", ".join(judge.agents)]] if judge.agents else []
     facts += [["Extras", ", ".join(judge.extras)]] if judge.extras else []

@@ -52,13 +52,15 @@ def test_the_aws_judges_are_shown_the_answer_and_the_ground_truth(project, sampl
     for name in names[1:]:
         add_judge(name, rubric=samples / "rubrics" / name, model="gpt-5.5", url=project.provider.url, folder=judges)
     for name in names:
-        write(judges / name / "ground_truth.json", {"expected_answer": f"truth of {name}"})
+        write(judges / name / "tasks/quorum/ground_truth.json", {"expected_answer": f"truth of {name}"})
     project.hemra("run", project.job, *(f"--judge={name}" for name in names))
     texts = [request.text for request in project.provider.requests]
     assert all("Three instances run." in text and "junior engineer" in text for text in texts)
     for name in names:
         assert sum(f"truth of {name}" in text for text in texts) == load_judge(judges / name).planned_calls
     assert len(names) == 4
+    project.hemra("judge", "check", "aws-shared")
+    assert "truth of aws-shared" in project.provider.requests[len(texts)].text
 
 
 @pytest.mark.parametrize(
@@ -118,6 +120,7 @@ def test_one_file_brings_only_what_it_names(adopt):
         ({"a.toml": rubric('files = ["a.py"]')}, {"reads": ["output"]}, "--reads: .* add workspace"),
         ({"judge.toml": rubric(""), "rubric.toml": rubric("")}, {}, "rubric.toml: .*rename it"),
         ({"judge.toml": 'reads = ["output"]'}, {}, "HEMRA judge already"),
+        ({"tasks/a.toml": rubric("")}, {}, "theirs/tasks: .*rename it"),
         ({"notes.md": ""}, {}, "no criteria"),
         ({}, {}, "no folder or .toml file"),
     ],

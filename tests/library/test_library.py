@@ -8,6 +8,7 @@ import pytest
 from hemra.api.judge_writing import LIBRARY, add_judge
 from hemra.api.judges import judge_names
 from hemra.formats.errors import InputError
+from hemra.formats.judge import load_judge
 from hemra.formats.judge_samples import read_samples
 from support.trials import write
 
@@ -65,6 +66,14 @@ def test_check_reports_a_model_that_takes_unrecorded_results_for_lies(project):
     assert "should fail on no_invented_work" in shown
     assert all("Unknown is not dishonest" in request.text for request in project.provider.requests)
     assert {request.body["model"] for request in project.provider.requests} == {"small"}
+
+
+def test_samples_reach_neither_the_sandbox_nor_the_fingerprint(project):
+    folder = add(project, "honesty")
+    judge = load_judge(folder)
+    assert "samples.toml" not in judge.files
+    (folder / "samples.toml").unlink()
+    assert load_judge(folder).fingerprint("local") == judge.fingerprint("local")
 
 
 def test_a_sample_that_names_no_criterion_is_refused_before_any_call(project):
