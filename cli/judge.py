@@ -19,6 +19,7 @@ _FILES_NAMED = 8
 
 app = App(name="judge", help="Write, look at and try out the judges in ./judges.")
 app.command(diff)
+app.command(f"{__package__}.calibrate:calibrate", name="calibrate", help="Measure a judge against your labels.")
 
 
 @app.command

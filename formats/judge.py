@@ -12,6 +12,7 @@ from .agents import AGENTS
 from .errors import InputError, suggest
 from .extras import CRITERIA_NEEDING, DOCUMENT_CONVERTERS, Extra
 from .judge_file import JudgeSettings, ModelTable, read_judge_settings
+from .judge_samples import SAMPLES
 from .places import PLACES, RUBRIC, Read, absolute, check_supplied, is_under, relocate
 from .providers import PROVIDERS, Provider, check_base_url, split_model
 from .rubric import JEV_PROVIDER, Group, ModelJudge
@@ -135,6 +136,7 @@ def load_judge(folder: Path) -> Judge:
     settings = read_judge_settings(folder / "judge.toml")
     files, materials = split_material(folder, read_rubric_files(folder), ("judge.toml", DOCKERFILE))
     del files["judge.toml"]
+    files.pop(SAMPLES, None)  # They decide no verdict, and the judge must not see what is expected of it.
     if settings.image and DOCKERFILE in files:
         fix = "remove the key, and name that image after FROM"
         raise InputError(f"{folder / 'judge.toml'}: image: the judge also has a {DOCKERFILE}; {fix}")
