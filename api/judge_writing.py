@@ -116,13 +116,14 @@ def add_judge(
         fix = f"give --model, or leave them out and edit {SETTINGS_FILE}"
         raise InputError(f"--key and --base-url fit one provider, but the rubric uses {' and '.join(providers)}; {fix}")
     flagged = providers[0] if len(providers) == 1 else pin.provider
+    routes = [_route(each, url, key) if each == flagged else _route(each) for each in providers]
     table = {
         "description": draft.description,
         "reads": needs.reads,
         "paths": needs.paths,
         # A reply that is no verdict is asked for up to three times.
         "max_calls": max(200, 3 * sum(judge.calls for judge in tree.model_judges)),
-        "model": [_route(each, url, key) if each == flagged else _route(each) for each in providers],
+        "model": routes[0] if len(routes) == 1 else routes,
     }
     settings = parse_judge_settings(target / SETTINGS_FILE, table)
     renamed = SETTINGS_FILE in files
