@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ..formats.judge import Judge
+from ..formats.scales import scales_of
 from ..formats.secrets import Redactor
 from ..gateway.session import Session
 from ..rubric.scoring import score_range
@@ -76,6 +77,7 @@ class Works:
             models=judge.models,
             datasets=datasets,
             score_range=(min(lows), max(highs)),
+            scales=scales_of(edition.rubric for edition in judge.editions),
         )
 
     def _let_go(self, name: str) -> anyio.Event:

@@ -26,6 +26,7 @@ def compare(
     criteria: bool = False,
     judge: str | None = None,
     allow_changed_tasks: bool = False,
+    calibrated: bool = False,
     fail_if_worse: bool = False,
     format: Literal["text", "json", "markdown", "csv"] = "text",
     json: JsonOption = False,
@@ -47,6 +48,8 @@ def compare(
         Compare this HEMRA judge's score and criteria, in place of the reward.
     allow_changed_tasks
         Pair tasks of one name even where their checksums differ.
+    calibrated
+        With --judge: correct for the judge's errors, by the labels of this comparison's draw.
     fail_if_worse
         Exit with 1 if B is worse than A, or would be with the missing scores at their worst.
     format
@@ -54,6 +57,12 @@ def compare(
     """
     if more and fail_if_worse:
         raise InputError("--fail-if-worse takes two cells; give the baseline and then the candidate")
+    if calibrated:
+        if not judge or more or criteria or fail_if_worse or format in ("markdown", "csv"):
+            raise InputError("--calibrated takes two cells and --judge NAME, and prints text or JSON; drop the rest")
+        from .calibrate import compare_calibrated  # A plain comparison need not load all that.
+
+        return compare_calibrated(store, a, b, judge, allow_changed_tasks, json or format == "json")
     question = Question(judge, criteria, allow_changed_tasks)
     result: Comparison | Standings
     if more:

@@ -18,6 +18,7 @@ _COMMANDS = {
     "compare": ("compare:compare", "Say which of two or more cells is better, and how surely."),
     "report": ("report:report", "Write runs as one self-contained HTML file."),
     "dashboard": ("dashboard:dashboard", "Browse runs, comparisons and verdicts."),
+    "label": ("label:app", "Import and export your own labels for a judge's criteria."),
     "runs": ("runs:app", "List the stored runs and their cells."),
     "show": ("results:show", "Show a run's summary, or one trial."),
     "export": ("results:export", "Print a run with one line for each trial."),

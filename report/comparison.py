@@ -80,9 +80,14 @@ class Standings(Struct):
     conclusion: str
 
 
-def compare(tables: Tables, a: str, b: str, question: Question, focus: str | None = None) -> Comparison:
+def compare(tables: Tables, a: str, b: str, question: Question) -> Comparison:
+    return compare_paired(*pair(tables, (a, b), question), question)
+
+
+def compare_paired(
+    pairing: Pairing, families: list[list[Sample]], question: Question, focus: str | None = None
+) -> Comparison:
     """`focus` is the id of a row, for the tasks that moved most on that row."""
-    pairing, families = _pair(tables, (a, b), question)
     names = [side.cell.name for side in pairing.sides]
     tested = [assess([Contrast(sample) for sample in family]) for family in families]
     # The first family is what was asked about: the overall score, or the parts where there is none.
@@ -110,7 +115,7 @@ def compare(tables: Tables, a: str, b: str, question: Question, focus: str | Non
 
 
 def compare_many(tables: Tables, cells: Sequence[str], question: Question) -> Standings:
-    pairing, families = _pair(tables, cells, question)
+    pairing, families = pair(tables, cells, question)
     names = [side.cell.name for side in pairing.sides]
     ranked = [rank(family, names) for family in (families if question.judge else families[:1])]
     conclusion = why_nothing_pairs(pairing.unpaired, question.criteria)
@@ -125,7 +130,7 @@ def _by(question: Question) -> str:
     return "judge" if question.judge else "criteria" if question.criteria else "reward"
 
 
-def _pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pairing, list[list[Sample]]]:
+def pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pairing, list[list[Sample]]]:
     """Samples come in families, each of which is corrected as one."""
     if question.judge and question.criteria:
         raise InputError("--criteria compares the dataset's judges and --judge a HEMRA judge; give one of them")

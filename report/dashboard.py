@@ -1,26 +1,31 @@
-"""The dashboard, as an ASGI application over a store. It only reads."""
+"""The dashboard, as an ASGI application over a store. It writes only labels."""
 
+import secrets
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from urllib.parse import parse_qsl
 
 import anyio
 import msgspec
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from ..formats.errors import HemraError, InputError
 from ..store.folder import Store
 from .access import Access
+from .labelling import FORMS
 from .pages import PAGES, Page
 from .rendering import STATIC, render
 from .tables import Tables
 
 Query = Mapping[str, str]
+_MAX_FORM_BYTES = 1 << 20
+
 Handler = Callable[[Tables, Query], Response]
 
 
@@ -29,6 +34,8 @@ def dashboard_app(store: Store, token: str | None = None, routes: Sequence[BaseR
     tables = Tables(store)
     # One worker at a time has the tables, and the event loop never waits for a page.
     turn = anyio.CapacityLimiter(1)
+    # Another site can make a browser post a form here, but cannot read this from our pages.
+    csrf = secrets.token_urlsafe(24)
 
     def route(path: str, handler: Handler) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -37,14 +44,27 @@ def dashboard_app(store: Store, token: str | None = None, routes: Sequence[BaseR
 
         return Route(path, endpoint)
 
+    def form_route(path: str, act: Callable[[Tables, Query], str]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            length = request.headers.get("content-length", "")
+            if not length.isdecimal() or int(length) > _MAX_FORM_BYTES:
+                return PlainTextResponse("A form must give its length, of 1 MB at most.", 413)
+            form = dict(parse_qsl((await request.body()).decode(errors="replace")))
+            if not secrets.compare_digest(form.get("csrf", "").encode(), csrf.encode()):
+                return PlainTextResponse("This form is not from this dashboard. Go back and reload its page.", 403)
+            return await anyio.to_thread.run_sync(_answer, partial(_submit, act), tables, form, limiter=turn)
+
+        return Route(path, endpoint, methods=["POST"])
+
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         with tables:
             yield
 
-    handlers: dict[str, Handler] = {path: partial(_page, page) for path, page in PAGES.items()}
+    handlers: dict[str, Handler] = {path: partial(_page, page, csrf) for path, page in PAGES.items()}
     handlers |= {"/body": _body, "/version": lambda tables, _: PlainTextResponse(tables.refresh())}
     own = [*map(route, handlers, handlers.values()), Mount("/static", StaticFiles(directory=STATIC))]
+    own += map(form_route, FORMS, FORMS.values())
     return Starlette(routes=[*routes, *own], middleware=[Middleware(Access, token)], lifespan=lifespan)
 
 
@@ -56,10 +76,15 @@ def _answer(handler: Handler, tables: Tables, query: Query) -> Response:
         return HTMLResponse(render("error.html", live=True, version=tables.refresh(), problem=str(error)), status)
 
 
-def _page(page: Page, tables: Tables, query: Query) -> Response:
+def _page(page: Page, csrf: str, tables: Tables, query: Query) -> Response:
     version = tables.refresh()
     context = page.context(tables, msgspec.convert(query, page.query, strict=False))
-    return HTMLResponse(render(page.template, live=True, version=version, **context))
+    return HTMLResponse(render(page.template, live=True, version=version, csrf=csrf, **context))
+
+
+def _submit(act: Callable[[Tables, Query], str], tables: Tables, form: Query) -> Response:
+    tables.refresh()
+    return RedirectResponse(act(tables, form), 303)
 
 
 def _body(tables: Tables, query: Query) -> Response:

@@ -73,7 +73,7 @@ def assess(family: Sequence[Contrast]) -> list[Tested]:
     for number, contrast in enumerate(family):
         measure = contrast.sample.measure
         estimates = [case[number] for case in cases]
-        verdicts = [_verdict(e, ps[number], measure) for e, ps in zip(estimates, adjusted, strict=True)]
+        verdicts = [verdict_on(e, ps[number], measure) for e, ps in zip(estimates, adjusted, strict=True)]
         # Holm's steps let one row's missing scores move another's p. They are no reason to doubt a whole row.
         verdicts = verdicts if _lacks_scores(contrast) else verdicts[:1]
         in_doubt = len(set(verdicts)) > 1 and not {"better", "worse"}.isdisjoint(verdicts)
@@ -97,7 +97,7 @@ def _lean(estimate: Estimate | None) -> float:
     return 0.0 if estimate is None or estimate.p is None else math.copysign(1 - estimate.p, estimate.diff)
 
 
-def _verdict(estimate: Estimate | None, p: float | None, measure: Measure) -> Verdict:
+def verdict_on(estimate: Estimate | None, p: float | None, measure: Measure) -> Verdict:
     if estimate is None or p is None:
         return "untested"
     if p >= ALPHA:

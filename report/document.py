@@ -15,7 +15,7 @@ _MAX_RANKED = 24
 
 
 def report_html(tables: Tables, runs: Sequence[str]) -> str:
-    shown = overview([tables[name] for name in runs])
+    shown = overview([tables[name] for name in runs], tables.store.labels.read())
     cells = {cell.name: cell for name in runs for cell in tables[name].cells}
 
     def comparisons(section: Section, criteria: bool = False) -> list[Comparison | Standings]:

@@ -8,7 +8,7 @@ import msgspec
 
 from .cells import short_names
 from .comparison import Comparison, Effort, Standings
-from .differences import Row
+from .differences import Row, Verdict
 from .pairing import Unpaired
 from .text import count, markdown_text, money, number, p_value, signed, span, spreadsheet_cell
 
@@ -137,7 +137,7 @@ def _differences(result: Comparison) -> Table:
         }
         | _certainty(row)
         | {"Tasks": f"{row.tasks:,}", "Judged A": f"{row.a_judged}/{row.a_total}"}
-        | {"Judged B": f"{row.b_judged}/{row.b_total}", "Verdict": verdict_words(row)}
+        | {"Judged B": f"{row.b_judged}/{row.b_total}", "Verdict": verdict_words(row.verdict)}
         for row in result.rows
     ]
     return _table(rows, result.rows, subject(result))
@@ -150,7 +150,7 @@ def _rankings(result: Standings) -> Iterator[Table]:
             columns = {"Rank": str(place.rank), "Cell": place.cell, "Mean": number(place.mean)}
             columns["Judged"] = f"{place.judged}/{place.total}"
             if row := place.against_leader:
-                columns |= {"From leader": signed(row.diff)} | _certainty(row) | {"Verdict": verdict_words(row)}
+                columns |= {"From leader": signed(row.diff)} | _certainty(row) | {"Verdict": verdict_words(row.verdict)}
             rows.append(columns)
         title = f"{subject(result)}: {ranking.label}, on {count(ranking.tasks, 'shared task')}"
         yield _table(rows, rows_of(result), title)
@@ -171,8 +171,8 @@ def most_telling(rows: Sequence[Row], limit: int) -> Sequence[Row]:
     return sorted(rows, key=lambda row: (row.kind != "score", row.p is None, row.p, -abs(row.diff)))[:limit]
 
 
-def verdict_words(row: Row) -> str:
-    return "unclear" if row.verdict == "no_clear_difference" else row.verdict
+def verdict_words(verdict: Verdict) -> str:
+    return "unclear" if verdict == "no_clear_difference" else verdict
 
 
 def _certainty(row: Row) -> dict[str, str]:

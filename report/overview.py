@@ -8,8 +8,10 @@ import numpy as np
 
 from ..formats.verdicts import CriterionResult
 from ..store.columns import Measure
+from ..store.labels import LabelEvent
 from ..store.records import JudgeApplied
 from ..store.run import Spend
+from .calibration import Calibration, calibrate
 from .labels import measure_id, measure_labels
 from .pairing import Pairing, Side
 from .samples import UNIT, Sampler
@@ -67,6 +69,7 @@ class Section(NamedTuple):
     profiles: list[Profile]
     criteria: list[CriterionLine]
     more_criteria: int
+    calibration: Calibration | None = None
 
 
 class Spending(NamedTuple):
@@ -81,16 +84,20 @@ class Overview(NamedTuple):
     spending: list[Spending]
 
 
-def overview(tables: Sequence[RunTable]) -> Overview:
+def overview(tables: Sequence[RunTable], labels: Sequence[LabelEvent]) -> Overview:
     cells = [(Side(table, cell), summarise_cell(table, cell)) for table in tables for cell in table.cells]
     # Two versions of one judge get a section each: their scores do not belong side by side.
     by_version = defaultdict(list)
     for side, summary in cells:
         for judge in side.table.judges_of(side.cell):
             by_version[judge.name, judge.fingerprint].append((side, summary))
+    judges = []
+    for (name, version), own in by_version.items():
+        calibration = calibrate([table for table in tables if name in table.judges], labels, name, version)
+        judges.append(_section(own[0][0].table.judges[name], own)._replace(calibration=calibration))
     return Overview(
         _section(None, cells),
-        [_section(own[0][0].table.judges[name], own) for (name, _), own in by_version.items()],
+        judges,
         [Spending(table.name, name, table.run.spend_of(name)) for table in tables for name in table.judges],
     )
 

@@ -7,7 +7,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..formats.errors import HemraError
-from .comparison import Question, compare
+from .comparison import Question, compare_paired, pair
+from .correction import correct_paired
+from .labelling import JudgeQuery, LabelQuery, judge_page, label_page
 from .overview import overview
 from .pairing import CHANGED_TASK
 from .summary import summarise_cell, summarise_table
@@ -56,7 +58,11 @@ def _runs(tables: Tables, _: _NoQuery) -> Context:
 
 def _run(tables: Tables, query: _RunQuery) -> Context:
     table = tables[query.name]
-    return {"name": table.name, "overview": overview([table]), "form": _form([table], _CompareQuery())}
+    return {
+        "name": table.name,
+        "overview": overview([table], tables.store.labels.read()),
+        "form": _form([table], _CompareQuery()),
+    }
 
 
 def _cell(tables: Tables, selection: Selection) -> Context:
@@ -77,9 +83,12 @@ def _compare(tables: Tables, query: _CompareQuery) -> Context:
         a, b = tables.find_cell(query.a), tables.find_cell(query.b)
         query.a, query.b = a.name, b.name
         question = Question(query.by.partition(":")[2] or None, query.by == "criteria", query.changed)
-        result = compare(tables, a.name, b.name, question, query.focus)
+        paired = pair(tables, (a.name, b.name), question)
+        result = compare_paired(*paired, question, query.focus)
         has_changed_tasks = any(unpaired.reason == CHANGED_TASK for unpaired in result.unpaired)
         context = {"result": result, "runs": (a.run, b.run), "has_changed_tasks": has_changed_tasks}
+        is_judged = question.judge and result.rows
+        context["correction"] = correct_paired(tables, *paired, question) if is_judged else None
     return context | {"query": msgspec.to_builtins(query), "form": _form(_all_runs(tables)[0], query)}
 
 
@@ -127,5 +136,7 @@ PAGES = {
     "/run": Page("run.html", _RunQuery, _run),
     "/cell": Page("cell.html", Selection, _cell),
     "/compare": Page("compare.html", _CompareQuery, _compare),
+    "/judge": Page("judge.html", JudgeQuery, judge_page),
+    "/label": Page("label.html", LabelQuery, label_page),
     "/trial": Page("trial.html", _TrialQuery, _trial),
 }

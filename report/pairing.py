@@ -41,9 +41,9 @@ class Pairing:
         self.unpaired: list[Unpaired] = []
         self.side: Integers = np.repeat(np.arange(len(sides)), [len(side.cell.trials) for side in sides])
         self.position: Integers = np.concatenate([side.cell.trials for side in sides])
-        self._task_key = self.join([side.table.task_key for side in sides])
+        self.task_key = self.join([side.table.task_key for side in sides])
         self._name_lost_tasks()
-        tasks, self.task = np.unique(self._task_key, return_inverse=True)
+        tasks, self.task = np.unique(self.task_key, return_inverse=True)
         self.task_count = len(tasks)
         self.kept = np.ones(len(self.side), bool)
         self.drop(self.fact("cause") == key("duplicate"), COPIES)
@@ -83,7 +83,7 @@ class Pairing:
         not know its own stays with its task, or a side could shed its bad trials by breaking them."""
         values = self.fact(fact)
         known = self.kept & (values != UNKNOWN_KEY)
-        variants, variant = np.unique(values ^ self._task_key, return_inverse=True)
+        variants, variant = np.unique(values ^ self.task_key, return_inverse=True)
         task_of = np.zeros(len(variants), np.int64)
         task_of[variant] = self.task
         counts, knows = self._per_side(known, variant, len(variants)), self.per_task(known) > 0
@@ -98,10 +98,10 @@ class Pairing:
     def _name_lost_tasks(self) -> None:
         """Where all of a side's attempts at a task broke early, only another side has the task's whole name."""
         errored = self.fact("status") == STATUSES.index("errored")
-        nameless = errored & (self.fact("checksum") == UNKNOWN_KEY) & (self._task_key == self.fact("short_task"))
+        nameless = errored & (self.fact("checksum") == UNKNOWN_KEY) & (self.task_key == self.fact("short_task"))
         if nameless.any():
             namesakes = find_namesakes(self.fact("short_task"), np.flatnonzero(nameless), np.flatnonzero(~nameless))
-            self._task_key[nameless] = self._task_key[namesakes]
+            self.task_key[nameless] = self.task_key[namesakes]
 
     def _per_side(self, which: Flags, numbers: Integers, size: int) -> Integers:
         slots = (self.side * size + numbers)[which]

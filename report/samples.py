@@ -45,9 +45,9 @@ class Sample(NamedTuple):
     def observed(self, a: int, b: int) -> Estimate | None:
         tasks = np.flatnonzero(self.paired)
         if len(tasks) > 1:
-            return across_tasks(self.means(a), self.means(b), self._width)
+            return across_tasks(self.means(a), self.means(b), self.width)
         if len(tasks) == 1:
-            return across_attempts(self._attempts(a, tasks[0]), self._attempts(b, tasks[0]), self._width)
+            return across_attempts(self._attempts(a, tasks[0]), self._attempts(b, tasks[0]), self.width)
         return None
 
     def filled(self, a: int, b: int) -> list[Estimate]:
@@ -58,7 +58,7 @@ class Sample(NamedTuple):
         if self.sums.shape[1] == 1:
             steps = np.linspace(low, high, 5)
             return [
-                across_attempts(self._attempts(a, 0, for_a), self._attempts(b, 0, for_b), self._width)
+                across_attempts(self._attempts(a, 0, for_a), self._attempts(b, 0, for_b), self.width)
                 for for_a in steps[::-1]
                 for for_b in steps
             ]
@@ -70,14 +70,14 @@ class Sample(NamedTuple):
             share = np.divide(np.clip(difference - worst, 0, reach), reach, out=np.zeros(len(reach)), where=reach > 0)
             return least[a] + room[a] * (1 - share), least[b] + room[b] * share
 
-        targets = np.linspace(-self._width, self._width, 21 if len(reach) <= _FINE_TASKS else 2).tolist()
-        whole = worst[reach == 0] / self._width
+        targets = np.linspace(-self.width, self.width, 21 if len(reach) <= _FINE_TASKS else 2).tolist()
+        whole = worst[reach == 0] / self.width
         if abs(whole.sum()) > TIE:  # The value that, added to the others, gives the largest t.
-            targets.insert(1, float((whole**2).sum() / whole.sum()) * self._width)
-        return [across_tasks(*towards(target), self._width) for target in targets]
+            targets.insert(1, float((whole**2).sum() / whole.sum()) * self.width)
+        return [across_tasks(*towards(target), self.width) for target in targets]
 
     @property
-    def _width(self) -> float:
+    def width(self) -> float:
         return self.scale[1] - self.scale[0] or 1.0
 
     def _attempts(self, side: int, task: int, fill: float | None = None) -> Floats:

@@ -17,7 +17,7 @@ TIE = 1e-9
 _ROUNDING = 1e-3
 _Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
-Method = Literal["paired t", "adjusted t", "Fisher", "Welch t", "none"]
+Method = Literal["paired t", "adjusted t", "Fisher", "Welch t", "PPI++", "none"]
 
 
 class Estimate(NamedTuple):
@@ -60,6 +60,27 @@ def across_attempts(a: Floats, b: Floats, width: float) -> Estimate:
     error = math.hypot(of_a, of_b)
     freedom = 1 / ((of_a / error) ** 4 / (len(a) - 1) + (of_b / error) ** 4 / (len(b) - 1))
     return Estimate(diff, *_t(diff, error, freedom), "Welch t")
+
+
+def prediction_powered(labels: Floats, judged: Floats, unlabelled: Floats, width: float) -> tuple[Estimate, float]:
+    """PPI++ (arXiv 2311.01453) for a mean difference, and the weight that it gives the judge. `labels` and `judged`
+    are differences on the same tasks, and `unlabelled` the judge's on the rest.
+
+    The paper's interval runs narrow on few labels, so this one uses t, charges a degree of freedom for the weight,
+    and adds two tasks on which the judge was wholly wrong where errors have been too rare to measure."""
+    labelled, rest = len(labels), len(unlabelled)
+    spread = float(np.var(np.append(judged, unlabelled), ddof=1))
+    weight = mean = imputing = 0.0
+    if rest > 1 and spread > TIE:
+        together = float(np.mean((labels - labels.mean()) * (judged - judged.mean())))
+        weight = min(1.0, max(0.0, together / ((1 + labelled / rest) * spread)))
+        mean, imputing = float(unlabelled.mean()), weight**2 * float(unlabelled.var(ddof=1)) / rest
+    errors = labels - weight * judged
+    diff, squares = weight * mean + float(errors.mean()), labelled * float(errors.var())
+    if any(2 * np.unique(own.round(3), return_counts=True)[1].max() > labelled for own in (labels, labels - judged)):
+        squares += 2 * width**2
+    error = math.sqrt(imputing + squares / (labelled * (labelled - 2)))
+    return Estimate(diff, *_t(diff, max(error, TIE), labelled - 2), "PPI++"), weight
 
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
@@ -107,11 +128,11 @@ def _fisher(passed_a: int, of_a: int, passed_b: int, of_b: int) -> float:
 def _newcombe(passed_a: int, of_a: int, passed_b: int, of_b: int) -> tuple[float, float]:
     """Newcombe's interval for a difference of two rates, from the Wilson interval of each."""
     a, b = passed_a / of_a, passed_b / of_b
-    (a_low, a_high), (b_low, b_high) = _wilson(a, of_a), _wilson(b, of_b)
+    (a_low, a_high), (b_low, b_high) = wilson(a, of_a), wilson(b, of_b)
     return b - a - math.hypot(b - b_low, a_high - a), b - a + math.hypot(b_high - b, a - a_low)
 
 
-def _wilson(rate: float, count: int) -> tuple[float, float]:
+def wilson(rate: float, count: int) -> tuple[float, float]:
     """With the continuity correction, which keeps the interval about as cautious as Fisher's test."""
 
     def end(sign: int) -> float:

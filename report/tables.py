@@ -35,7 +35,7 @@ class Tables:
         return self._tables[name]
 
     def refresh(self) -> str:
-        """Forgets the runs that have changed. Returns a version, which changes whenever any run does."""
+        """Forgets the runs that have changed. Returns a version, which changes with any run or label."""
         stamps = {}
         for name in self.store.names():
             with suppress(FileNotFoundError):
@@ -45,7 +45,7 @@ class Tables:
             if name not in stamps or stamps[name] != self._stamps.get(name):
                 self._forget(name)
         self._stamps = stamps
-        return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:16]
+        return hashlib.sha256(ascii((stamps, self.store.labels.size())).encode()).hexdigest()[:16]
 
     def find_cell(self, wanted: str) -> Cell:
         wanted = wanted.rstrip("/")

@@ -1,6 +1,7 @@
 """All that is known of one trial, or of two side by side."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from ..formats.places import Read
 from ..formats.verdicts import CriterionResult
 from ..store.columns import Measure, measures_of
-from ..store.records import Trial
+from ..store.records import Judgment, Trial
 from ..store.run import Call
 from .export import TrialExport, export_trial
 from .labels import measure_id, measure_labels
@@ -101,10 +102,21 @@ def other_attempts(tables: Sequence[RunTable], own: RunTable, position: int) -> 
                 yield Other(table.name, cell.name, table.trial(other), scores)
 
 
+def shown_to_judge(table: RunTable, judgment: Judgment) -> list[str]:
+    """The user's side of its prompts, and none of its own words. Failing that, the documents that it read."""
+    shown: dict[str, None] = {}
+    for started, _ in table.run.calls(trial=judgment.trial):
+        if started.caller.attempt == judgment.attempt and sum(map(len, shown)) < _INLINE_BYTES:
+            passages = _Bodies(table, math.inf).message(started.request).passages or ()
+            shown |= {text: None for role, text in passages if role == "user"}
+    kept = (table.run.kept(judgment.trial, read) for read in _DOCUMENTS)
+    return list(shown) or [table.run.blob(one.sha256).decode(errors="replace") for one in kept if one]
+
+
 class _Bodies:
-    def __init__(self, table: RunTable) -> None:
+    def __init__(self, table: RunTable, room: float = _INLINE_BYTES) -> None:
         self._table = table
-        self._room = _INLINE_BYTES
+        self._room = room
 
     def document(self, *pieces: str) -> Body:
         data = self._table.run.blob(*pieces)

@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ..formats.errors import InputError, suggest
+from .labels import LabelLog
 from .log import StoreError
 from .run import StoredRun
 from .tokens import TokenLog
@@ -15,6 +16,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.gateway_log = root / "gateway" / _LOG
+        self.labels = LabelLog(root / "labels.log")
         self.tokens = TokenLog(root / "gateway" / "tokens.log")
 
     def names(self) -> list[str]:

@@ -86,6 +86,16 @@ class StoredRun(Index):
         row = self.row(f"{_TRIALS} WHERE folder = ?", folder)
         return row and TrialRow._make(row)
 
+    def trial_with_id(self, trial: str) -> TrialRow | None:
+        row = self.row(f"{_TRIALS} WHERE id = ?", trial)
+        return row and TrialRow._make(row)
+
+    def versions(self, judge: str, trial: str) -> list[Judgment]:
+        """The trial's standing judgment by each version of the judge."""
+        query = """SELECT at FROM standing INDEXED BY standing_by_trial JOIN attempts USING (attempt)
+            WHERE standing.trial = ? AND judge = ?"""
+        return [self.record(at, Judgment) for (at,) in self.rows(query, trial, judge)]
+
     def packed_trials(self) -> tuple[bytes, bytes]:
         """The facts and the values of every trial, in order of task and name."""
         facts, values = self.row(f"SELECT {_PACKED} FROM (SELECT facts, scores FROM trials ORDER BY task, name, at)")

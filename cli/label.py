@@ -1,0 +1,53 @@
+"""`hemra label`."""
+
+import csv
+import sys
+from pathlib import Path
+
+import msgspec
+from cyclopts import App
+
+from ..api import labels
+from ..report.text import spreadsheet_cell
+from ..store.folder import Store
+from .options import DEFAULT_STORE, JsonOption, StoreOption
+from .output import command, count, print_json, say
+
+app = App(name="label", help="Import and export your own labels for a judge's criteria.")
+
+
+@app.command(name="import")
+def import_labels(file: Path, /, *, judge: str, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """Import labels from a CSV file: all of them, or none.
+
+    Parameters
+    ----------
+    file
+        Its columns are trial, criterion and value (0 to 1), and run where a trial's name is in several runs.
+    judge
+        The HEMRA judge whose criteria they are.
+    """
+    imported = labels.import_labels(Store(store), file, judge)
+    if json:
+        print_json(imported)
+        return
+    blank = f", and passed over {count(imported.blank, 'row')} with no value" if imported.blank else ""
+    say(f"Imported {count(imported.labels, 'label')}{blank}.\nNext: {command(store, 'judge', 'calibrate', judge)}")
+
+
+@app.command
+def export(*, judge: str, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
+    """Print a judge's labels as CSV.
+
+    Parameters
+    ----------
+    judge
+        The HEMRA judge whose criteria they are.
+    """
+    exported = labels.export_labels(Store(store), judge)
+    if json:
+        print_json(exported)
+        return
+    writer = csv.writer(sys.stdout)
+    writer.writerow(labels.LabelExport.__struct_fields__)
+    writer.writerows(map(spreadsheet_cell, msgspec.structs.astuple(label)) for label in exported)

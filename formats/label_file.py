@@ -1,0 +1,75 @@
+"""Reads a CSV file of labels, as a spreadsheet saves it."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from .errors import InputError
+from .settings import decode_text
+
+MAX_BYTES = 16 << 20
+
+_NEEDED = ("trial", "criterion", "value")
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+class LabelRow(NamedTuple):
+    number: int
+    """As the spreadsheet numbers it."""
+    run: str
+    trial: str
+    id: str
+    criterion: str
+    text: str
+
+    @property
+    def value(self) -> float | None:
+        """None unless it is a number from 0 to 1. Spreadsheets also write 0,5 and 50% and TRUE."""
+        text = self.text.lower().replace(",", ".")
+        try:
+            value = _TRUTH[text] if text in _TRUTH else float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        except ValueError:
+            value = math.nan
+        return value if 0 <= value <= 1 else None
+
+
+def read_label_file(path: Path) -> list[LabelRow]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB; split it")
+    text = decode_text(path, raw)
+    try:
+        for delimiter in ",;\t":  # Which one a spreadsheet writes depends on its language.
+            if (rows := _rows(path, text, delimiter)) is not None:
+                return rows
+    except csv.Error as error:
+        raise InputError(f"{path}: not valid CSV: {error}; look for a quote that is not closed") from None
+    raise InputError(f"{path}: no header names the columns trial, criterion and value; make that the first row")
+
+
+def _rows(path: Path, text: str, delimiter: str) -> list[LabelRow] | None:
+    lines = _cells(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+    header = next((names for _, cells in lines if set(_NEEDED) <= set(names := [c.lower() for c in cells])), None)
+    if header is None:
+        return None
+    if repeated := [name for name in _NEEDED if header.count(name) > 1]:
+        raise InputError(f"{path}: two columns are called {repeated[0]}; rename one")
+    rows = []
+    for number, cells in lines:
+        if any(cells[len(header) :]):
+            raise InputError(f"{path}: row {number} has more cells than the header; quote what holds {delimiter!r}")
+        named = dict(zip(header, cells, strict=False))
+        if any(cells):
+            rows.append(LabelRow(number, *(named.get(n, "") for n in ("run", "trial", "id", "criterion", "value"))))
+    return rows
+
+
+def _cells(reader: Iterator[list[str]]) -> Iterator[tuple[int, list[str]]]:
+    return ((number, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1))

@@ -1,0 +1,173 @@
+"""A comparison by a judge, corrected for the judge's errors with the labels of its draw."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ..store.columns import key
+from ..store.labels import OVERALL, Draw
+from .cells import short_names
+from .comparison import Question, pair
+from .conclusions import why_nothing_pairs
+from .differences import Verdict, verdict_on
+from .draws import MIN_TASKS, answers, drawn, find_draw, first_open_step, weighted_mean
+from .labelled import by_label_name
+from .labels import measure_labels
+from .pairing import Pairing
+from .samples import Sample
+from .statistics import Estimate, across_tasks, holm, prediction_powered
+from .tables import Tables
+from .text import count, signed, span
+
+
+class Interval(Struct):
+    diff: float
+    ci_low: float | None
+    ci_high: float | None
+
+
+class CorrectedRow(Struct):
+    """`diff`, its interval and its p are the corrected ones."""
+
+    name: str
+    label: str
+    diff: float
+    ci_low: float | None
+    ci_high: float | None
+    p: float | None
+    p_adjusted: float | None
+    tasks: int
+    labelled_tasks: int
+    judge_weight: float
+    """PPI++'s lambda: from 0, where the judge is ignored, to 1."""
+    judge_only: Interval
+    labels_only: Interval
+    verdict: Verdict
+
+
+class Correction(Struct):
+    a: str
+    b: str
+    judge: str
+    draw: str | None
+    labelled_tasks: int
+    needed_tasks: int
+    """How many more must be labelled. Until none, there are no rows."""
+    rows: list[CorrectedRow]
+    conclusion: str
+
+
+class _Task(NamedTuple):
+    """For A and then B: each measure's label and the judge's value, by kind, path and name."""
+
+    trial: str
+    sides: list[dict[tuple[str, str, str], tuple[float, float]]]
+
+
+def correct(tables: Tables, a: str, b: str, judge: str, allow_changed_tasks: bool = False) -> Correction:
+    question = Question(judge, allow_changed_tasks=allow_changed_tasks)
+    return correct_paired(tables, *pair(tables, (a, b), question), question)
+
+
+def correct_paired(tables: Tables, pairing: Pairing, families: list[list[Sample]], question: Question) -> Correction:
+    judge = question.judge or ""
+    names = [side.cell.name for side in pairing.sides]
+    result = Correction(names[0], names[1], judge, None, 0, MIN_TASKS, [], why_nothing_pairs(pairing.unpaired, False))
+    if not families:
+        return result
+    events, version = tables.store.labels.read(), pairing.sides[0].table.judges[judge].fingerprint
+    draw = find_draw(events, names, judge, version, question.allow_changed_tasks)
+    tasks = _labelled_tasks(tables, draw, answers(events, draw), names) if draw else []
+    result.draw, result.labelled_tasks = draw.id if draw else None, len(tasks)
+    result.needed_tasks = max(0, MIN_TASKS - len(tasks))
+    if draw is None or result.needed_tasks:
+        result.conclusion = _too_few(result, len(draw.population) if draw else int(families[0][0].paired.sum()))
+        return result
+    result.rows = [row for family in families for row in _rows(pairing, family, draw, tasks)]
+    result.conclusion = _conclude(result.rows, short_names(names), judge)
+    return result
+
+
+def _labelled_tasks(tables: Tables, draw: Draw, given: dict[int, dict[str, float]], cells: list[str]) -> list[_Task]:
+    """Only up to the first trial that has no label: passing over hard ones would undo the random draw."""
+    done = first_open_step(draw, given)
+    labels = {draw.steps[step]: given[step] for step in range(done)}
+    tasks = []
+    for task in range(done // 2):
+        sides = []
+        for side in map(draw.cells.index, cells):
+            judgment, own = drawn(tables, draw, task, side)[1], labels[task, side]
+            criteria = by_label_name(judgment.criteria)
+            values = {
+                ("criterion", one.path, one.name): (own[name], one.value)
+                for name, one in criteria.items()
+                if name in own and one.value is not None
+            }
+            overall = own.get(OVERALL) if draw.asks_overall else weighted_mean(criteria, own)
+            if overall is not None and judgment.score is not None:
+                values["score", "", draw.judge] = (overall, judgment.score)
+            sides.append(values)
+        tasks.append(_Task(draw.tasks[task][0], sides))
+    return tasks
+
+
+def _rows(pairing: Pairing, family: Sequence[Sample], draw: Draw, tasks: list[_Task]) -> list[CorrectedRow]:
+    ids = pairing.fact("id")
+    found = np.flatnonzero(np.isin(ids, [key(task.trial) for task in tasks]))
+    task_of = dict(zip(ids[found].tolist(), pairing.task_key[found].tolist(), strict=True))
+    rows, estimates, samples = [], [], []
+    labels = measure_labels(sample.measure for sample in family)
+    for sample in (sample for sample in family if sample.paired.sum() >= MIN_TASKS):
+        measure, keys = sample.measure, np.zeros(len(sample.paired), np.int64)
+        keys[sample.task] = pairing.task_key[sample.trials]
+        keys, name = keys[sample.paired], (measure.kind, measure.path, measure.name)
+        within = np.isin(keys, draw.population)
+        covered = set(keys[within].tolist())
+        own = [t for t in tasks if task_of.get(key(t.trial)) in covered and all(name in side for side in t.sides)]
+        if len(own) < MIN_TASKS:
+            continue
+        (label_a, value_a), (label_b, value_b) = (np.array([t.sides[s][name] for t in own]).T for s in (0, 1))
+        rest = within & ~np.isin(keys, [task_of[key(task.trial)] for task in own])
+        of_a, of_b, width = sample.means(0), sample.means(1), sample.width
+        estimate, weight = prediction_powered(label_b - label_a, value_b - value_a, (of_b - of_a)[rest], width)
+        alone = (across_tasks(of_a[within], of_b[within], width), across_tasks(label_a, label_b, width))
+        judge_only, labels_only = (Interval(*one[:3]) for one in alone)
+        figures = (estimate.diff, estimate.low, estimate.high, estimate.p, None, len(covered), len(own), weight)
+        rows.append(CorrectedRow(measure.name, labels[measure], *figures, judge_only, labels_only, "untested"))
+        estimates.append(estimate)
+        samples.append(sample)
+    for row, p, estimate, sample in zip(rows, holm([row.p for row in rows]), estimates, samples, strict=True):
+        row.p_adjusted, row.verdict = p, verdict_on(estimate, p, sample.measure)
+        if row.verdict in ("better", "worse") and not _outlasts_missing(estimate, sample):
+            row.verdict = "inconclusive"
+    return rows
+
+
+def _outlasts_missing(estimate: Estimate, sample: Sample) -> bool:
+    """Whether the interval stays clear of 0 when it is moved as far as the missing scores could move it."""
+    observed = float(np.mean(sample.means(1) - sample.means(0)))
+    fills = sample.filled(0, 1)
+    assert estimate.low is not None and estimate.high is not None
+    return estimate.low + min(0, fills[0].diff - observed) > 0 or estimate.high + max(0, fills[-1].diff - observed) < 0
+
+
+def _too_few(result: Correction, available: int) -> str:
+    if available < MIN_TASKS:
+        return f"A corrected estimate needs {MIN_TASKS} labelled tasks, and only {available} can be drawn."
+    more = f"{count(result.needed_tasks, 'more task')} ({count(2 * result.needed_tasks, 'trial')})"
+    return f"Too few labels to correct the judge: label {more} from this comparison's draw."
+
+
+def _conclude(rows: Sequence[CorrectedRow], names: Sequence[str], judge: str) -> str:
+    if not rows:
+        return f"No score or criterion is labelled in {MIN_TASKS} tasks; label more of this comparison's draw."
+    (a, b), row = names, rows[0]
+    claims = {"better": f"{b} is better than {a}", "worse": f"{b} is worse than {a}"}
+    claims["inconclusive"] = f"missing scores leave {b} against {a} inconclusive"
+    claim = claims.get(row.verdict, f"there is no clear difference between {b} and {a}")
+    on = "" if row.name == judge else f" on {row.label}"
+    figures = f"{signed(row.diff)}, 95% interval {span(row.ci_low, row.ci_high)}"
+    alone = f"the judge alone says {signed(row.judge_only.diff)}"
+    return f"Corrected by {count(row.labelled_tasks, 'labelled task')}, {claim}{on} ({figures}); {alone}."

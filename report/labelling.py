@@ -1,0 +1,68 @@
+"""The dashboard's pages for labelling and calibration, and the two forms that write."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from .calibration import calibrate, newest_version
+from .draws import MIN_TASKS, answers, draw_with_id, first_open_step, record_step, start_draw, step_at
+from .labelled import judged_runs
+from .rendering import url
+from .tables import Tables
+
+
+class JudgeQuery(Struct):
+    name: str
+
+
+class LabelQuery(Struct):
+    draw: str
+    step: Annotated[int, Meta(ge=0)] | None = None
+
+
+class _DrawForm(Struct):
+    judge: str
+    a: str
+    b: str | None = None
+    changed: bool = False
+
+
+def judge_page(tables: Tables, query: JudgeQuery) -> Mapping[str, Any]:
+    runs = judged_runs(tables, query.name)
+    version = newest_version(runs, query.name)
+    current = [table for table in runs if table.judges[query.name].fingerprint == version]
+    judge = current[0].judges[query.name]
+    return {
+        "judge": judge,
+        "calibration": calibrate(runs, tables.store.labels.read(), query.name, version),
+        "cells": [cell.name for table in current for cell in table.cells if judge.covers(cell.dataset)],
+    }
+
+
+def label_page(tables: Tables, query: LabelQuery) -> Mapping[str, Any]:
+    events = tables.store.labels.read()
+    draw = draw_with_id(events, query.draw)
+    given = answers(events, draw)
+    done = first_open_step(draw, given)
+    number = done if query.step is None else min(query.step, done)
+    step = step_at(tables, draw, number, given.get(number, {})) if number < len(draw.steps) else None
+    return {"draw": draw, "step": step, "number": number, "tasks_done": done // len(draw.cells), "least": MIN_TASKS}
+
+
+def _start(tables: Tables, form: Mapping[str, str]) -> str:
+    asked = msgspec.convert(form, _DrawForm, strict=False)
+    cells = [asked.a, asked.b] if asked.b else [asked.a]
+    return url("label", draw=start_draw(tables, cells, asked.judge, asked.changed).id)
+
+
+def _answer(tables: Tables, form: Mapping[str, str]) -> str:
+    asked = msgspec.convert(form, LabelQuery, strict=False)
+    draw = draw_with_id(tables.store.labels.read(), asked.draw)
+    record_step(tables, draw, asked.step or 0, [form.get(f"answer-{place}") for place in range(len(form))])
+    return url("label", draw=draw.id)
+
+
+FORMS: dict[str, Callable[[Tables, Mapping[str, str]], str]] = {"/draw": _start, "/answer": _answer}
+"""Each does its work, and returns the address to go on to."""

@@ -1,0 +1,66 @@
+"""Lays a calibration or a corrected comparison out as tables, for the terminal and for pages."""
+
+from collections.abc import Iterator
+
+from ..store.labels import OVERALL
+from .calibration import Calibration, CalibrationRow
+from .correction import CorrectedRow, Correction, Interval
+from .layout import Table, verdict_words
+from .text import count, number, p_value, signed, span
+
+
+def calibration_tables(result: Calibration) -> Iterator[Table]:
+    if labelled := [row for row in result.rows if row.labelled or row.unjudged]:
+        header = ["Criterion", "Labels", "Accuracy", "95% interval", "Sensitivity", "Specificity", "Kappa"]
+        header += ["Rank correlation", "Judge - label"]
+        yield Table(header, list(map(_against_labels, labelled)), "Agreement with labels")
+    versions = [
+        [row.name, f"{both.current.labelled:,}"]
+        + [
+            f"{number(getattr(both.earlier, figure))} to {number(getattr(both.current, figure))}"
+            for figure in ("accuracy", "sensitivity", "specificity", "kappa", "rank_correlation")
+        ]
+        for row in result.rows
+        if (both := row.versions)
+    ]
+    if versions:
+        header = ["Criterion", "Labels", "Accuracy", "Sensitivity", "Specificity", "Kappa", "Rank correlation"]
+        yield Table(header, versions, f"From version {result.earlier_fingerprint} to this one, on the same labels")
+    if result.sampled:
+        rows = [["score", "-", signed(result.length_correlation)]]
+        rows += (
+            [row.name, number(row.alpha), signed(row.length_correlation)] for row in result.rows if row.name != OVERALL
+        )
+        header = ["", "Agreement of votes (alpha)", "Rank correlation with answer length"]
+        yield Table(header, rows, f"Without labels, over {count(result.sampled, 'judgment')}")
+
+
+def calibration_state(result: Calibration) -> str:
+    if not result.labelled:
+        return "Not calibrated: none of this version's verdicts has a label."
+    agreed = sum(row.labelled * (row.accuracy or 0) for row in result.rows) / result.labelled
+    return f"It agrees with {agreed:.0%} of {count(result.labelled, 'label')}, counting 0.5 or more as a pass."
+
+
+def correction_table(result: Correction) -> Table:
+    rows = [
+        [
+            *("score" if row.label == result.judge else row.label, _figures(row), p_value(row.p_adjusted)),
+            *(_figures(row.judge_only), _figures(row.labels_only)),
+            *(f"{row.labelled_tasks:,} of {row.tasks:,}", verdict_words(row.verdict)),
+        ]
+        for row in result.rows
+    ]
+    header = ["B - A", "Corrected (PPI++)", "Holm p", "Judge only", "Labels only", "Tasks labelled", "Verdict"]
+    return Table(header, rows, f"HEMRA judge {result.judge}, corrected by labels")
+
+
+def _figures(one: Interval | CorrectedRow) -> str:
+    return f"{signed(one.diff)} ({span(one.ci_low, one.ci_high)})"
+
+
+def _against_labels(row: CalibrationRow) -> list[str]:
+    labels = f"{row.labelled:,}" + (f" (+{row.unjudged:,} with no verdict)" if row.unjudged else "")
+    interval = f"{number(row.accuracy_low)} to {number(row.accuracy_high)}" if row.labelled else "-"
+    rest = map(number, (row.sensitivity, row.specificity, row.kappa, row.rank_correlation))
+    return [row.name, labels, number(row.accuracy), interval, *rest, signed(row.mean_error)]

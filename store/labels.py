@@ -1,0 +1,84 @@
+"""People's labels, in one log for the whole store: a draw or an import can span runs, and is one record."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .log import FIRST_RECORD, LogAppender, Reader, StoreError
+
+OVERALL = "(overall)"
+"""In place of a criterion's name, for the score as a whole."""
+
+
+class Label(Struct, frozen=True):
+    trial: str
+    criterion: str
+    value: float
+    fingerprint: str
+    """The judge's version at the time. Later versions may have been tuned on this label."""
+
+
+class Draw(Struct, frozen=True, kw_only=True, tag=True):
+    """A random sample of tasks for one comparison, fixed before any of it is seen."""
+
+    id: str
+    at: float
+    judge: str
+    fingerprint: str
+    cells: list[str]
+    runs: list[str]
+    allow_changed_tasks: bool
+    population: list[int]
+    """The keys of the tasks that could have been drawn."""
+    tasks: list[list[str]]
+    """In the order drawn, each with the id of a trial from each cell."""
+    steps: list[tuple[int, int]]
+    """The task and the cell of each trial, in the order that they are shown."""
+    asks_overall: bool
+    """The score is not the weighted mean of the criteria, so it needs a label of its own."""
+
+
+class Labelled(Struct, frozen=True, kw_only=True, tag=True):
+    at: float
+    judge: str
+    labels: list[Label]
+    draw: str | None = None
+    """None for an import."""
+    step: int = 0
+
+
+LabelEvent = Draw | Labelled
+
+
+class _LabelReader(Reader[LabelEvent]):
+    decoder = msgspec.msgpack.Decoder(LabelEvent)
+
+
+class LabelLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def size(self) -> int:
+        return os.path.getsize(self.path) if self.path.exists() else 0
+
+    def read(self) -> list[LabelEvent]:
+        """Oldest first."""
+        return [event for _, _, event in self._scan()] if self.path.exists() else []
+
+    def add(self, event: LabelEvent) -> None:
+        """It is on disk when this returns."""
+        with closing(LogAppender(self.path, wait=True)) as log:
+            records = self._scan()
+            log.drop_tail(records[-1][1] if records else FIRST_RECORD)
+            log.append([event])
+            log.sync()
+
+    def _scan(self) -> list[tuple[int, int, LabelEvent]]:
+        try:
+            with closing(_LabelReader(self.path)) as log:
+                return list(log.scan(FIRST_RECORD, log.size()))
+        except OSError as error:
+            raise StoreError(f"{self.path}: {error.strerror}; check the store's permissions") from None
