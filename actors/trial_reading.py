@@ -107,6 +107,8 @@ def broken_trial(folder: TrialFolder, stamp: str, cause: str, detail: str) -> Tr
 
 
 def _launch_note(folder: TrialFolder) -> TrialNote | None:
+    if not os.access(f"{folder.path}/{NOTE}", os.R_OK):  # Most trials have none, and raising is slow.
+        return None
     try:
         return folder.read_json(NOTE, TrialNote)
     except Unreadable:

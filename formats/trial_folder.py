@@ -1,5 +1,6 @@
 """Reads inside a trial's folder, whose contents the agent had a hand in."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -50,7 +51,7 @@ class TrialFolder:
     def read(self, name: str, within: str = "") -> bytes:
         """A regular file, with keys redacted. Links may lead only to somewhere under `within`."""
         try:
-            descriptor = os.open(self._resolve(name, within), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            descriptor = self._open(name, within)
             try:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
@@ -109,17 +110,23 @@ class TrialFolder:
                     files.append((name, entry.stat(follow_symlinks=False)))
         return files, folders
 
-    def _resolve(self, name: str, within: str) -> str:
+    def _open(self, name: str, within: str) -> int:
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
         if "\0" in name:
             raise Absent("is missing")
         path = self.path
-        for part in name.split("/"):
+        *folders, file = name.split("/")
+        for part in folders:
             path = f"{path}/{part}"
             if part == ".." or stat.S_ISLNK(os.lstat(path).st_mode):
                 break
         else:
-            return path
+            try:
+                return os.open(f"{path}/{file}", flags)
+            except OSError as error:
+                if error.errno != errno.ELOOP:  # Otherwise the file itself is a link.
+                    raise
         target = os.path.realpath(f"{self.path}/{name}")
         if not target.startswith(os.path.join(os.path.realpath(self.path), within, "")):
             raise Unreadable(f"is a link that leads outside {within or 'the trial'}")
-        return target
+        return os.open(target, flags)

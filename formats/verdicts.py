@@ -56,7 +56,7 @@ class Vote(Struct, frozen=True):
     error: str | None = None
 
 
-class CriterionResult(Struct, frozen=True):
+class CriterionResult(Struct, frozen=True, gc=False):
     """A criterion has a value or an error, never both."""
 
     path: str

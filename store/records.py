@@ -50,7 +50,7 @@ class JudgeApplied(Event, kw_only=True):
         return self.datasets is None or dataset in self.datasets
 
 
-class Trial(Event, kw_only=True):
+class Trial(Event, kw_only=True, gc=False):
     """A trial as its own verifier left it. No HEMRA judge has any part in this record."""
 
     id: str

@@ -193,3 +193,10 @@ def test_a_copy_counts_once_its_original_has_gone(project):
     shutil.rmtree(original)
     project.hemra("run", project.job)
     assert cells(project) == {"strong/judged/claude-code": 1} and outcomes(project) == {"quorum": ("scored", None)}
+
+
+def test_a_judges_rubric_that_is_named_reward_toml_is_told_apart_by_content(project):
+    folder = project.judge()
+    (folder / "rubric.toml").rename(folder / "reward.toml")
+    project.trial()
+    assert [criterion["name"] for criterion in project.judged()["criteria"]] == ["correct", "clear"]
