@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,6 +21,8 @@ from ..store.labels import OVERALL, Label, Labelled
 from ..store.run import TrialRow
 
 _PROBLEMS_SHOWN = 10
+# Finding the nearest name is slow.
+_SUGGESTED_FROM = 3000
 
 _Trials = dict[str, list[tuple[RunTable, TrialRow]]]
 
@@ -100,7 +103,8 @@ def _label(row: LabelRow, trials: _Trials, judge: str) -> Label:
     matches = [(table, trial) for table, trial in named if trial.id == row.id] or named
     if not matches:
         where = f"the run {row.run!r}" if row.run else f"the runs that {judge} has judged"
-        fix = "check the run" if row.trial in trials else suggest(row.trial, list(trials)[:3000])
+        names = {trial.name for own in islice(trials.values(), _SUGGESTED_FROM) for _, trial in own}
+        fix = "check the run" if row.trial in trials else suggest(row.trial, names)
         raise InputError(f"no trial is called {row.trial[:80]!r} in {where}; {fix}")
     if len({trial.id for _, trial in matches}) > 1:
         places = ", ".join(f"{table.name} (id {trial.id})" for table, trial in matches[:4])

@@ -81,7 +81,7 @@ def compare(page, address, by):
 def test_from_a_comparison_to_one_criterions_reasoning_and_the_exact_prompt(page, site):
     project, address = site
     compare(page, address, "HEMRA judge quality")
-    expect(page.locator(".conclusion")).to_contain_text("is worse than strong by the judge quality over 9 tasks")
+    expect(page.locator(".conclusion").first).to_contain_text("is worse than strong by the judge quality over 9 tasks")
     expect(page.locator("svg.interval line.range")).to_have_count(3)
     page.get_by_role("link", name="clear", exact=True).click()
     page.locator("#moved").get_by_role("link", name=TASK).click()
@@ -200,7 +200,7 @@ def test_the_report_is_one_file_with_the_two_kinds_of_judge_apart(page, site):
     expect(page.locator("#tasks .histogram")).to_have_count(2)
     expect(page.locator("#dataset-judges")).to_contain_text("cites")
     expect(page.locator("#hemra-judges")).not_to_contain_text("cites")
-    expect(page.locator("#hemra-judges .conclusion")).to_contain_text("is worse than strong by the judge quality")
+    expect(page.locator("#hemra-judges .conclusion").first).to_contain_text("is worse than strong by the judge quality")
     expect(page.locator("#hemra-judges")).to_contain_text(REASONING)
     expect(page.locator("#failures")).to_contain_text("judge error")
     expect(page.locator("#cost tbody tr").first.locator(".num")).to_contain_text(["9", "9,000", "900", "$0.0"])
