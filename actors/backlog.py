@@ -3,10 +3,12 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
+from ..formats.trial_folder import printable
 from ..formats.verdicts import PASSING_CAUSES
 from ..report.status import Wait, wait
 from .messages import Settled
@@ -44,6 +46,20 @@ class Backlog:
         self._blocked_until = 0.0
         self._ready: deque[str] = deque()
         self._retries: list[tuple[float, str]] = []
+        self._parked: dict[str, dict[tuple[str, Wish], Waiting]] = {}
+        """What waits for each judge that cannot work, in the order to try it."""
+        self._suspects: dict[str, list[tuple[str, Wish]]] = {}
+        """Of those, the ones that met the outage themselves. They may be its cause, so they go last."""
+
+    @property
+    def since(self) -> float | None:
+        """When the oldest of all that is unsettled arrived."""
+        groups = (self.waiting.values(), *(parked.values() for parked in self._parked.values()))
+        return min((one.since for group in groups for one in islice(group, 1)), default=None)
+
+    def wants(self, judge: str) -> bool:
+        wishes = (wish for trial in self.waiting.values() for wish in trial.wishes)
+        return judge in self._parked or any(name == judge for wish in wishes for name, _ in wish.judges)
 
     def add(self, folder: str, wish: Wish, now: float) -> None:
         """A trial that is under way is looked at again afterwards, since it may have changed."""
@@ -75,20 +91,38 @@ class Backlog:
         return max(self._blocked_until, 0.0 if self._ready else self._retries[0][0] if self._retries else math.inf)
 
     def settle(self, settled: Settled, now: float) -> None:
-        if settled.folder not in self.taken:
+        named = (folder for folder in self.taken if printable(folder) == settled.folder)
+        if (folder := settled.folder if settled.folder in self.taken else next(named, None)) is None:
             return
-        self.taken.remove(settled.folder)
-        trial = self.waiting[settled.folder]
+        self.taken.remove(folder)
+        trial = self.waiting[folder]
+        for judge, stop in settled.owing.items():
+            key = folder, trial.wishes[0]
+            self._parked.setdefault(judge, {})[key] = Waiting(trial.wishes[:1], trial.since, trial.tries)
+            self._suspects.setdefault(judge, []).extend([key] if stop else [])
         trial.cause = next((one.cause for one in settled.judgments if one.cause in PASSING_CAUSES), None)
         if trial.cause and trial.tries < len(RETRY_SECONDS):
             trial.retry_at = now + RETRY_SECONDS[trial.tries]
             trial.tries += 1
-            heapq.heappush(self._retries, (trial.retry_at, settled.folder))
+            heapq.heappush(self._retries, (trial.retry_at, folder))
         elif trial.wishes[1:]:
-            self.waiting[settled.folder] = Waiting(trial.wishes[1:], trial.since)
-            self._ready.append(settled.folder)
+            self.waiting[folder] = Waiting(trial.wishes[1:], trial.since)
+            self._ready.append(folder)
         else:
-            del self.waiting[settled.folder]
+            del self.waiting[folder]
+
+    def release(self, judge: str, most: int | None = None) -> None:
+        """Queues again what waits for the judge."""
+        parked = self._parked.get(judge, {})
+        for key in self._suspects.pop(judge, ()):
+            if key in parked:
+                parked[key] = parked.pop(key)
+        for folder, wish in list(islice(parked, most)):
+            trial = parked.pop((folder, wish))
+            self.add(folder, wish, trial.since)
+            self.waiting[folder].tries = max(self.waiting[folder].tries, trial.tries)
+        if not parked:
+            self._parked.pop(judge, None)
 
     def put_back(self, folders: Collection[str]) -> None:
         self._ready.extendleft(sorted(folders, reverse=True))
@@ -99,7 +133,9 @@ class Backlog:
 
     def cancel(self) -> int:
         """Drops all that is not under way, and returns how many trials that was."""
-        dropped = len(self.waiting) - len(self.taken)
+        parked = {folder for group in self._parked.values() for folder, _ in group}
+        dropped = len((self.waiting.keys() | parked) - self.taken)
+        self._parked.clear()
         last_try = len(RETRY_SECONDS)
         self.waiting = {
             key: Waiting(it.wishes[:1], it.since, last_try) for key, it in self.waiting.items() if key in self.taken
@@ -108,11 +144,13 @@ class Backlog:
         self._retries.clear()
         return dropped
 
-    def waits(self, now: float) -> list[Wait]:
+    def waits(self, now: float, pause: str | None, outages: Mapping[str, str]) -> list[Wait]:
         retries = [(due, folder) for due, folder in sorted(self._retries) if self._is_due_at(folder, due)]
         waits = [wait("judging", "under way, or next for a free place", sorted(self.taken))]
-        if self.problem:
-            waits.append(wait("blocked", self.problem, self._ready))
+        for judge, parked in self._parked.items():
+            waits.append(wait("blocked", outages.get(judge, judge), [folder for folder, _ in parked]))
+        if problem := pause or self.problem:
+            waits.append(wait("blocked", problem, self._ready))
         else:
             waits.append(wait("queued", "waiting for a free place", self._ready))
         if retries:
@@ -123,13 +161,6 @@ class Backlog:
 
     def _is_due_at(self, folder: str, due: float) -> bool:
         return folder in self.waiting and self.waiting[folder].retry_at == due
-
-    def forgive(self) -> None:
-        """After an outage, the failures that led up to it do not count."""
-        for folder, trial in self.waiting.items():
-            trial.tries = 0
-            if trial.retry_at is not None:
-                self._make_ready(folder)
 
     def _make_ready(self, folder: str) -> None:
         self.waiting[folder].retry_at = None

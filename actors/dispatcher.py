@@ -1,7 +1,7 @@
 """The dispatcher: holds what the daemon has yet to do, and keeps a shift of actors working at it.
 
-It recovers from everything in one way. An outage or an edited judge ends the shift, and the next begins from the
-backlogs and the store, as a repeated `hemra run` would.
+A provider's outage holds up only the judges that meet it. From all else it recovers in one way: a failed engine or
+disk, or an edited judge, ends the shift, and the next begins from the backlogs and the store, as `hemra run` would.
 """
 
 import math
@@ -14,20 +14,21 @@ import anyio
 
 from ..formats.errors import HemraError, first_of
 from ..formats.judge import Judge
-from ..formats.verdicts import Scored
 from ..report.status import JudgeStatus, RunStatus, Setback, State, wait
 from ..sandbox.choice import NoSandbox
 from ..store.journal import Inbox
 from .backlog import Backlog, Wish
 from .messages import Settled
+from .outages import Outages, pause_seconds
 from .roster import Roster, Tell
+from .setbacks import Setbacks
 from .shift import Bell, Shift
 from .watch_list import Sighting
 from .watcher import Edited, Sighted
 from .works import Works
 
-_LONGEST_PAUSE_SECONDS = 60
-_MAX_SETBACKS = 50
+_TICK_SECONDS = 0.5
+_TRIALS_TO_TRY = 8
 
 
 class Submit(NamedTuple):
@@ -70,19 +71,22 @@ class Dispatcher:
     def __init__(
         self,
         roster: Roster,
-        wish_for: Callable[[Sighting], Wish],
+        wish_for: Callable[[Sighting], tuple[str, Wish]],
         start_shift: Callable[[Mapping[str, Judge]], AbstractAsyncContextManager[Works]],
         tell: Tell,
     ) -> None:
-        """`wish_for` says what to do with a watched trial, or raises why nothing can be."""
+        """`wish_for` says in which run to do what with a watched trial, or raises why nothing can be."""
         self._roster = roster
         self._wish_for = wish_for
         self._start_shift = start_shift
         self._tell = tell
         self._backlogs: dict[str, Backlog] = {}
         self._unfinished: list[Sighting] = []
-        self._refused: dict[tuple[str, str], list[str]] = {}
-        self._setbacks: dict[tuple[str, str, str], Setback] = {}
+        self._refused: dict[str, tuple[str, list[Sighting]]] = {}
+        """By job: why its trials are not taken, and those trials."""
+        self._blindness: str | None = None
+        self._setbacks = Setbacks()
+        self._outages = Outages(tell)
         self._bell = Bell()
         self._shift: Shift | None = None
         self._outage: str | None = None
@@ -95,11 +99,18 @@ class Dispatcher:
         async def listen() -> None:
             async for message in inbox:
                 self._handle(message)
-                if self._shift and (self._roster.offered or self._is_draining):
-                    self._shift.end()
+                self._carry_on()
+
+        async def keep_time() -> None:
+            while True:
+                await anyio.sleep(_TICK_SECONDS)
+                if self._refused or self._outages.reasons:
+                    self._try_again()
+                    self._carry_on()
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(listen)
+            tasks.start_soon(keep_time)
             while not self._is_draining:
                 await self._work_a_shift()
             tasks.cancel_scope.cancel()
@@ -117,16 +128,12 @@ class Dispatcher:
         match message:
             case Ask(picture):
                 picture.return_value = self._picture()
-                return
             case Settled():
                 self._settle(message)
             case Sighted():
-                self._unfinished = message.unfinished
-                for sighting in message.finished:
-                    try:
-                        self._add(sighting.run, self._wish_for(sighting), [sighting.trial])
-                    except HemraError as error:
-                        self._refused.setdefault((sighting.run, str(error)), []).append(sighting.trial)
+                self._unfinished, self._blindness = message.unfinished, message.problem
+                for sighting in message.changed:
+                    self._take(sighting)
             case Submit(run, wishes, judges):
                 for judge in judges:
                     self._roster.offer(judge)
@@ -142,7 +149,41 @@ class Dispatcher:
                 self._tell("draining", seconds=seconds)
             case _:
                 assert_never(message)
+
+    def _carry_on(self) -> None:
+        if self._shift and (self._roster.offered or self._is_draining):
+            self._shift.end()
         self._bell.ring()
+
+    def _try_again(self) -> None:
+        for job, (_, sightings) in list(self._refused.items()):
+            del self._refused[job]
+            for sighting in sightings:
+                self._take(sighting)
+        for judge in self._outages.lift_due(time.time()):
+            if judge not in self._roster.in_use:
+                self._roster.reload(judge)
+            self._release(judge, _TRIALS_TO_TRY)
+        for judge in self._outages.on_trial:
+            if not any(backlog.wants(judge) for backlog in self._backlogs.values()):
+                self._outages.end(judge)
+
+    def _take(self, sighting: Sighting) -> None:
+        if sighting.job in self._refused:
+            self._refused[sighting.job][1].append(sighting)
+            return
+        try:
+            self._add(*self._wish_for(sighting), [sighting.trial])
+        except HemraError as error:
+            self._refused[sighting.job] = str(error), [sighting]
+
+    def _release(self, judge: str, most: int | None = None) -> None:
+        for backlog in self._backlogs.values():
+            backlog.release(judge, most)
+
+    def _put_to_work(self, judge: str) -> None:
+        self._outages.end(judge)
+        self._release(judge)
 
     def _add(self, run: str, wish: Wish, folders: list[str]) -> None:
         backlog, now = self._backlogs.setdefault(run, Backlog()), time.time()
@@ -150,24 +191,30 @@ class Dispatcher:
             backlog.add(folder, wish, now)
 
     def _settle(self, settled: Settled) -> None:
+        run, now = settled.run, time.time()
+        backlog = self._backlogs.setdefault(run, Backlog())
+        backlog.settle(settled, now)
+        for judge, stop in settled.owing.items():
+            if stop:
+                self._roster.take_back(judge, stop)
+            if why := stop or (judge not in self._roster.in_use and self._roster.problems.get(judge)):
+                self._outages.hold(judge, why, now)
+            elif judge in self._roster.in_use and judge not in self._outages:
+                backlog.release(judge)  # Its outage ended while this trial was under way.
         for judgment in settled.judgments:
-            run, judge, outcome = settled.run, judgment.judge, judgment.outcome
             facts = {"status": judgment.status, "cause": judgment.cause, "score": judgment.score}
-            self._tell("judged", run=run, trial=settled.trial, judge=judge, **facts)
-            if isinstance(outcome, Scored):
+            self._tell("judged", run=run, trial=settled.trial, judge=judgment.judge, **facts)
+            self._setbacks.note(run, settled.trial, judgment)
+            if judgment.status == "scored":
+                self._roster.confirm(judgment.judge)
+                if judgment.judge in self._outages:
+                    self._put_to_work(judgment.judge)
                 self._end_outage()
-                continue
-            known = self._setbacks.pop(key := (run, judge, outcome.cause), None)
-            count = known.count + 1 if known else 1
-            self._setbacks[key] = Setback(
-                run, judge, judgment.status, outcome.cause, count, settled.trial, outcome.detail
-            )
-            if len(self._setbacks) > _MAX_SETBACKS:
-                del self._setbacks[next(iter(self._setbacks))]
-        if backlog := self._backlogs.get(settled.run):
-            backlog.settle(settled, time.time())
-            if not backlog.waiting:
-                self._tell("run_settled", run=settled.run)
+        for judge in self._outages.on_trial:
+            if judge in self._roster.in_use:
+                backlog.release(judge, 1)
+        if backlog.since is None:
+            self._tell("run_settled", run=run)
         if not self._has_work:
             self._end_outage()
 
@@ -182,12 +229,16 @@ class Dispatcher:
         try:
             async with self._start_shift(self._roster.in_use | offers) as works, anyio.create_task_group() as tasks:
                 self._roster.accept(offers)
+                for name in offers:
+                    self._put_to_work(name)
                 offers = {}
                 if not self._has_work:
                     self._end_outage()
                 if not self._roster.offered and not self._is_draining:
                     tasks.start_soon(self._limit_the_drain)
-                    self._shift = Shift(works, dict(self._roster.in_use), self._backlogs, self._bell)
+                    self._shift = Shift(
+                        works, dict(self._roster.in_use), self._outages.held, self._backlogs, self._bell
+                    )
                     await self._shift.run()
                     tasks.cancel_scope.cancel()
         except* _OutOfTime:
@@ -197,10 +248,12 @@ class Dispatcher:
         self._shift = None
         for backlog in self._backlogs.values():
             backlog.put_back(backlog.taken)
-        if offers and isinstance(problem, NoSandbox):
-            self._roster.refuse(offers, str(problem))
-        elif problem:
-            self._roster.offered = offers | self._roster.offered
+        if isinstance(problem, NoSandbox) and problem.judge in offers:
+            del offers[problem.judge]
+            self._roster.refuse(problem.judge, str(problem))
+            problem = None
+        self._roster.offered = offers | self._roster.offered
+        if problem:
             await self._pause(str(problem))
 
     async def _limit_the_drain(self) -> None:
@@ -211,10 +264,8 @@ class Dispatcher:
     async def _pause(self, why: str) -> None:
         self._outage = why
         self._pauses += 1
-        seconds = min(2 ** min(self._pauses - 1, 10), _LONGEST_PAUSE_SECONDS)
+        seconds = pause_seconds(self._pauses)
         self._tell("paused", why=why, seconds=seconds)
-        for backlog in self._backlogs.values():
-            backlog.forgive()
         with anyio.move_on_after(seconds):
             while not self._is_draining:
                 await self._bell.wait()
@@ -223,22 +274,24 @@ class Dispatcher:
             self._roster.reload(name)
 
     def _picture(self) -> Picture:
-        now = time.time()
+        now, reasons = time.time(), self._outages.reasons
         runs = {
-            name: RunStatus(name, backlog.waits(now), now - next(iter(backlog.waiting.values())).since)
+            name: RunStatus(name, backlog.waits(now, self._outage, reasons), now - since)
             for name, backlog in self._backlogs.items()
-            if backlog.waiting
+            if (since := backlog.since) is not None
         }
-        state: State = "draining" if self._is_draining else "paused" if self._outage else "judging" if runs else "idle"
+        pause = self._outage or self._blindness or next(iter(reasons.values()), None)
+        state: State = "draining" if self._is_draining else "paused" if pause else "judging" if runs else "idle"
         unfinished: dict[str, list[str]] = {}
         for sighting in self._unfinished:
             unfinished.setdefault(sighting.run, []).append(sighting.trial)
         others = [
             (run, wait("unfinished", "no whole result.json yet", sorted(them))) for run, them in unfinished.items()
         ]
-        others += [(run, wait("blocked", why, them)) for (run, why), them in self._refused.items()]
+        others += [
+            (them[0].run, wait("blocked", why, {it.trial for it in them})) for why, them in self._refused.values()
+        ]
         for run, one in others:
             runs.setdefault(run, RunStatus(run, [], 0.0)).waits.append(one)
         changing = "finishing the judgments under way, before a judge changes" if self._roster.offered else None
-        setbacks = list(self._setbacks.values())
-        return Picture(state, self._outage or changing, self._roster.statuses(), list(runs.values()), setbacks)
+        return Picture(state, pause or changing, self._roster.statuses(), list(runs.values()), self._setbacks.latest)

@@ -25,6 +25,7 @@ from ..formats.places import RUBRIC, is_under
 from ..formats.providers import split_model
 from ..formats.secrets import Redactor
 from ..formats.verdicts import Failed, Scored
+from ..gateway.line import ProviderStop
 from ..gateway.prices import context_window
 from ..gateway.session import FromGateway, Held, Session, ToGateway
 from ..sandbox.evidence import Evidence
@@ -38,10 +39,13 @@ _FILES_FRAME_BYTES = 1 << 20
 class Court:
     """What all of one judge's hearings share."""
 
-    def __init__(self, judge: Judge, sandboxes: Sandboxes, gateway: Outbox[Session], redactor: Redactor) -> None:
+    def __init__(
+        self, judge: Judge, sandboxes: Sandboxes, gateway: Outbox[Session], redactor: Redactor, stops_alone: bool
+    ) -> None:
         self._judge = judge
         self._sandboxes = sandboxes
         self._gateway = gateway
+        self._stops_alone = stops_alone
         self._rubric = msgspec.Raw(msgspec.msgpack.encode(judge.rubric))
         named = judge.named_paths
         self._rubric_files = [
@@ -54,8 +58,8 @@ class Court:
     def _windows(self) -> dict[str, int]:
         return {model: size for model in self._judge.models if (size := context_window(*split_model(model)))}
 
-    async def hear(self, evidence: Evidence, caller: Caller, journal: Journal) -> Verdict:
-        """Every way of going wrong is a `Failed` verdict. By the time this returns, the sandbox is killed
+    async def hear(self, evidence: Evidence, caller: Caller, journal: Journal) -> Verdict | ProviderStop:
+        """Every other way of going wrong is a `Failed` verdict. By the time this returns, the sandbox is killed
         and all its calls are in the journal."""
         settings = self._judge.settings
         calls, calls_inbox = anyio.create_memory_object_stream[ToGateway](1)
@@ -64,7 +68,17 @@ class Court:
         token = f"hemra-{os.urandom(16).hex()}"
         routes, planned = self._judge.routes, self._judge.planned_calls
         with calls, answers, calls_inbox, answers_outbox:
-            session = Session(caller, routes, settings.max_calls, calls_inbox, answers_outbox, journal, token, planned)
+            session = Session(
+                caller,
+                routes,
+                settings.max_calls,
+                calls_inbox,
+                answers_outbox,
+                journal,
+                token,
+                planned,
+                self._stops_alone,
+            )
             await post(self._gateway, session)
             try:
                 async with self._sandboxes.start(settings.memory_mb, folders) as stream:
@@ -78,17 +92,18 @@ class Court:
 
     async def _converse(
         self, stream: Stream, opening: Iterator[bytearray], calls: Outbox[ToGateway], answers: Inbox[FromGateway]
-    ) -> Verdict:
+    ) -> Verdict | ProviderStop:
         seconds = self._judge.settings.timeout_sec
         verdict = Verdict(Failed("timeout", f"no verdict in {seconds:g} s; timeout_sec in judge.toml sets that"))
-        troubles: list[Failed] = []
+        troubles: list[Failed | ProviderStop] = []
         async with anyio.create_task_group() as relay:
             clock = relay.cancel_scope
             clock.deadline = anyio.current_time() + seconds
             relay.start_soon(_speak, stream, opening, answers, clock, troubles)
             verdict = await _listen(stream, calls)
             clock.cancel()
-        return _explained(verdict, troubles)
+        stop = next((one for one in troubles if isinstance(one, ProviderStop)), None)
+        return stop or _explained(verdict, [one for one in troubles if isinstance(one, Failed)])
 
     def _opening(self, evidence: Evidence, token: str) -> Iterator[bytearray]:
         """In pieces, so that a large workspace is never encoded whole."""
@@ -108,7 +123,7 @@ async def _speak(
     opening: Iterator[bytearray],
     answers: Inbox[FromGateway],
     clock: anyio.CancelScope,
-    troubles: list[Failed],
+    troubles: list[Failed | ProviderStop],
 ) -> None:
     for frame in opening:
         await stream.send(frame)
@@ -116,6 +131,9 @@ async def _speak(
     async for answer in answers:
         if isinstance(answer, Failed):
             troubles.append(answer)
+        elif isinstance(answer, ProviderStop):
+            troubles.append(answer)
+            clock.cancel()
         elif isinstance(answer, Held) and answer.waiting:
             if clock.deadline < math.inf:
                 time_left, clock.deadline = clock.deadline - anyio.current_time(), math.inf

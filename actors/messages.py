@@ -1,6 +1,6 @@
 """What the actors of a run say to each other."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from ..formats.places import Read
@@ -28,7 +28,9 @@ class Finished(NamedTuple):
 
     assignment: Assignment
     judgment: Judgment | None
-    """None where an earlier one stands."""
+    """None where an earlier one stands, or the provider stopped it."""
+    stop: Mapping[str, str] = {}
+    """The judge's name, and why its provider did."""
 
 
 class Settled(NamedTuple):
@@ -39,6 +41,8 @@ class Settled(NamedTuple):
     trial: str
     judgments: list[Judgment]
     """Those that are new."""
+    owing: dict[str, str | None]
+    """The judges that have yet to judge it, each with why its provider stopped it, or None if it was not tried."""
 
 
 OnSettled = Callable[[Settled], Awaitable[None]]

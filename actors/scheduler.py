@@ -44,6 +44,8 @@ class Order(NamedTuple):
     """Leave alone a trial that an earlier version of the judge has settled."""
     only: frozenset[str] | None = None
     """The ids of the trials to judge, if not all. The others are still recorded."""
+    held: Sequence[str] = ()
+    """Further judges that are wanted, but cannot work now."""
 
 
 class Policy(NamedTuple):
@@ -52,6 +54,8 @@ class Policy(NamedTuple):
     tasks: Path | None = None
     afresh: bool = False
     """No earlier judgment stands."""
+    stops_alone: bool = False
+    """A provider's outage ends only the judgments that meet it."""
 
 
 class Supervised(NamedTuple):
@@ -59,8 +63,14 @@ class Supervised(NamedTuple):
     inbox: Outbox[Assignment]
 
 
-def _is_removed_from_its_job(folder: str) -> bool:
-    return not os.path.exists(f"{folder}/result.json") and os.path.isdir(os.path.dirname(folder))
+def _is_removed_from_its_job(folder: str, launched: Path | None) -> bool:
+    job = Path(folder).parent
+    has_moved_with_the_store = launched is not None and job.parts[-2:] == launched.parts[-2:]
+    return not os.path.exists(f"{folder}/result.json") and (has_moved_with_the_store or os.path.isdir(job))
+
+
+def _has_gone(trial: Trial) -> bool:
+    return trial.cause == "unfinished" and not os.path.isdir(trial.folder)
 
 
 class Scheduler:
@@ -92,12 +102,13 @@ class Scheduler:
             async for message in inbox:
                 if isinstance(message, SandboxError):
                     raise message
-                assignment, judgment = message
+                assignment, judgment, stop = message
                 run, trial = assignment.run, assignment.trial
                 await post(self._progress, Progress(**{judgment.status if judgment else "standing": 1}))
                 if (key := (run, trial.folder)) in self._unsettled:
                     waiting_for, settled = self._unsettled[key]
                     settled.judgments.extend([judgment] if judgment else [])
+                    settled.owing.update(stop)
                     await self._count_down(key, waiting_for - 1, settled)
                 self._in_flight -= Counter([run])
                 self._bytes_in_flight -= assignment.survey.size
@@ -117,6 +128,9 @@ class Scheduler:
         """Returns once all their judgments are under way. `seen` is each trial's folder so far, by its id."""
         for first in range(0, len(folders), _READERS_AT_ONCE):
             for trial, is_news in await self._read(run, folders[first : first + _READERS_AT_ONCE]):
+                if _has_gone(trial):
+                    await self._let_go_of(run, trial)
+                    continue
                 if seen.setdefault(trial.id, trial.folder) != trial.folder:
                     detail = f"the same trial as {seen[trial.id]}, which is the one that counts"
                     trial = broken_trial(TrialFolder(trial.folder, self._redactor), trial.stamp, "duplicate", detail)
@@ -125,14 +139,16 @@ class Scheduler:
                     await run.journal.note(trial)
                 await self._consider(run, order, trial)
 
-    async def admit_stored(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> int:
+    async def admit_stored(
+        self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str], launched: Path | None
+    ) -> int:
         """The run's other trials: the store outlives a job's folder, and so does what judges have read from it.
         Returns how many have gone from a job that is still there."""
         given = set(map(printable, folders))
         missed = 0
         for row in run.stored.trials_except(lambda row: row.id in seen or row.folder in given):
             await anyio.lowlevel.checkpoint()
-            is_removed = _is_removed_from_its_job(row.folder)
+            is_removed = _is_removed_from_its_job(row.folder, launched)
             # Harbor deletes a trial that broke in order to run it again, under another name.
             if is_removed and row.status != "scored":
                 await run.journal.note(Withdrawn(trial=row.id))
@@ -141,6 +157,12 @@ class Scheduler:
             await post(self._progress, Progress(total=max(len(order.judges), 1)))
             await self._consider(run, order, run.stored.trial(row))
         return missed
+
+    async def _let_go_of(self, run: OpenRun, gone: Trial) -> None:
+        """A trial whose folder was deleted while it waited."""
+        if (row := run.stored.trial_in(gone.folder)) and row.status != "scored":
+            await run.journal.note(Withdrawn(trial=row.id))
+        await self._count_down((run.name, gone.folder), 0, Settled(run.name, gone.folder, gone.name, [], {}))
 
     async def _read(self, run: OpenRun, folders: Sequence[str]) -> list[tuple[Trial, bool]]:
         outbox, inbox = anyio.create_memory_object_stream[tuple[Trial, bool]](len(folders))
@@ -165,7 +187,8 @@ class Scheduler:
         ]
         if standing := max(len(order.judges), 1) - len(needed):
             await post(self._progress, Progress(standing=standing))
-        await self._count_down((run.name, trial.folder), len(needed), Settled(run.name, trial.folder, trial.name, []))
+        settled = Settled(run.name, trial.folder, trial.name, [], dict.fromkeys(order.held))
+        await self._count_down((run.name, trial.folder), len(needed), settled)
         for judge, assignment in needed:
             await self.apply(run, judge)
             await self._assign(self._supervisors[judge.name].inbox, assignment)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import anyio
 
@@ -36,9 +36,12 @@ class Bell:
 
 
 class Shift:
-    def __init__(self, works: Works, judges: Mapping[str, Judge], backlogs: dict[str, Backlog], bell: Bell) -> None:
+    def __init__(
+        self, works: Works, judges: Mapping[str, Judge], held: Container[str], backlogs: dict[str, Backlog], bell: Bell
+    ) -> None:
         self._works = works
         self._judges = judges
+        self._held = held
         self._backlogs = backlogs
         self._bell = bell
         self._feeding: dict[str, anyio.CancelScope] = {}
@@ -56,7 +59,7 @@ class Shift:
             while not self._is_ending:
                 now = time.time()
                 resting = {name: backlog for name, backlog in self._backlogs.items() if name not in self._feeding}
-                for name in (name for name, backlog in resting.items() if not backlog.waiting):
+                for name in (name for name, backlog in resting.items() if backlog.since is None):
                     del self._backlogs[name]
                 due = sorted(
                     (len(backlog.waiting), name) for name, backlog in resting.items() if backlog.next_due <= now
@@ -79,7 +82,7 @@ class Shift:
         self._bell.ring()
 
     async def _feed(self, run: OpenRun, backlog: Backlog) -> None:
-        orders: dict[Wish, Order] = {}
+        orders: dict[tuple[Wish, tuple[str, ...]], Order] = {}
         unindexed: set[str] = set()
         idle_since = time.time()
         while backlog.taken or backlog.next_due <= time.time() or time.time() < idle_since + _LINGER_SECONDS:
@@ -87,27 +90,23 @@ class Shift:
                 await self._bell.wait(min(backlog.next_due, time.time() + _LINGER_SECONDS))
                 continue
             wish, folders = batch
-            if missing := [name for name, _ in wish.judges if name not in self._judges]:
-                backlog.put_back(folders)
-                backlog.block(f"the judge {missing[0]} is not in use yet", time.time() + _BLOCKED_SECONDS)
-                continue
-            if wish not in orders:
-                orders[wish] = await self._order(run, wish)
+            held = tuple(name for name, _ in wish.judges if name in self._held or name not in self._judges)
+            if (wish, held) not in orders:
+                orders[wish, held] = await self._order(run, wish, held)
             # The index lags the log, and must know of a trial's last judgment before that is looked at again.
             if not unindexed.isdisjoint(folders) or len(unindexed) > _MAX_UNINDEXED + len(backlog.taken):
                 run.stored.catch_up()
                 unindexed = set(backlog.taken)
             unindexed.update(folders)
-            await self._works.scheduler.admit(run, orders[wish], folders, {})
+            await self._works.scheduler.admit(run, orders[wish, held], folders, {})
             idle_since = time.time()
 
-    async def _order(self, run: OpenRun, wish: Wish) -> Order:
-        judges = [
-            self._works.application(self._judges[name], list(sets) if sets else None) for name, sets in wish.judges
-        ]
+    async def _order(self, run: OpenRun, wish: Wish, held: tuple[str, ...]) -> Order:
+        working = ((self._judges[name], sets) for name, sets in wish.judges if name not in held)
+        judges = [self._works.application(judge, list(sets) if sets else None) for judge, sets in working]
         await self._works.add_jobs(run, [wish.job])
         for judge in judges:
             # Otherwise a new version takes over with the first trial that needs it, and a finished run stays as it is.
             if wish.rejudge or judge.name not in run.applied:
                 await self._works.scheduler.apply(run, judge)
-        return Order(judges, keep_history=not wish.rejudge)
+        return Order(judges, keep_history=not wish.rejudge, held=held)

@@ -3,7 +3,6 @@
 import os
 import time
 from functools import cache, partial
-from pathlib import Path
 
 import anyio
 
@@ -13,6 +12,7 @@ from ..formats.secrets import Redactor
 from ..formats.task_material import TASKS, folder_names
 from ..formats.trial_folder import NotRecorded, TrialFolder, Unusable
 from ..formats.verdicts import Failed, Skipped
+from ..gateway.line import ProviderStop
 from ..gateway.session import Session
 from ..sandbox.evidence import Evidence, collect
 from ..sandbox.interface import SandboxError, Sandboxes
@@ -21,6 +21,7 @@ from ..store.records import Caller, Judgment, Reused
 from ..store.run import JudgmentRow
 from .hearing import Court
 from .messages import Assignment, Finished
+from .scheduler import Policy
 
 # Below this, reading the evidence takes less than a hop to a thread.
 _READ_INLINE_BYTES = 256 << 10
@@ -28,15 +29,17 @@ _READ_INLINE_BYTES = 256 << 10
 
 class Supervisor:
     def __init__(
-        self, judge: Judge, sandboxes: Sandboxes, gateway: Outbox[Session], redactor: Redactor, tasks: Path | None
+        self, judge: Judge, sandboxes: Sandboxes, gateway: Outbox[Session], redactor: Redactor, policy: Policy
     ) -> None:
         self._judge = judge
         self._fingerprint = judge.fingerprint(sandboxes.runtime)
         self._sandboxes = sandboxes
         self._gateway = gateway
-        self._court_of = cache(lambda task: Court(judge.for_task(task), sandboxes, gateway, redactor))
+        self._court_of = cache(
+            lambda task: Court(judge.for_task(task), sandboxes, gateway, redactor, policy.stops_alone)
+        )
         self._redactor = redactor
-        self._tasks = tasks
+        self._tasks = policy.tasks
 
     async def run(self, inbox: Inbox[Assignment], scheduler: Outbox[Finished | SandboxError]) -> None:
         """If cancelled, judgments under way leave no record but their calls, and are made again next time."""
@@ -44,6 +47,8 @@ class Supervisor:
         async def attend(assignment: Assignment) -> None:
             try:
                 await post(scheduler, Finished(assignment, await self._settle(assignment)))
+            except ProviderStop as stop:
+                await post(scheduler, Finished(assignment, None, {self._judge.name: str(stop)}))
             except SandboxError as outage:
                 # Raised here, it would abandon this judge's sessions while the gateway still served them.
                 await post(scheduler, outage)
@@ -78,6 +83,8 @@ class Supervisor:
             return skip
         court = self._court_of(trial.task if judge.material else "")
         verdict = await court.hear(evidence, Caller(judge.name, trial.id, attempt), assignment.journal)
+        if isinstance(verdict, ProviderStop):
+            raise verdict
         if isinstance(verdict.outcome, Failed) and verdict.outcome.cause == "sandbox":
             await self._sandboxes.check()  # An outage stops the work; it is no failure of this judgment.
         judgment = record(

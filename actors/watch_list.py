@@ -12,13 +12,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..formats.harbor import TrialResult
-from ..formats.jobs import MAX_DEPTH, is_trial, subfolders
+from ..formats.jobs import MAX_DEPTH, is_surely_trial, is_trial, subfolders
 from ..formats.jsonfile import Unreadable
+from ..formats.places import is_under
 from ..formats.secrets import Redactor
-from ..formats.trial_folder import TrialFolder
+from ..formats.trial_folder import TrialFolder, printable
 
 # Harbor writes result.json in place, and then scrubs the folder of secrets.
 _SETTLE_SECONDS = 0.3
+# A trial that is still unfinished after this is recorded as such, so that one which never ends is missed by no count.
+_UNFINISHED_SECONDS = 2
 _ACTIVE_SECONDS = 600
 # After this, a result.json that cannot be read is taken to stay so, and a failed trial not to be retried.
 _PATIENCE_SECONDS = 120
@@ -38,6 +41,7 @@ class Sighting(NamedTuple):
     job: str
     trial: str
     is_named: bool
+    is_finished: bool = True
 
 
 @dataclass(eq=False)
@@ -51,7 +55,8 @@ class _Folder:
     stamp: int | None = None
     changed_at: float = 0.0
     rest_until: float = 0.0
-    children: set[str] = field(default_factory=set)
+    children: dict[str, int] = field(default_factory=dict)
+    """When each last changed, which tells a folder that was made again from the one before."""
 
 
 @dataclass(eq=False, slots=True)
@@ -61,6 +66,7 @@ class _Trial:
     stamp: tuple[int, int] | None = None
     changed_at: float = 0.0
     is_sent: bool = False
+    is_recorded: bool = False
 
 
 class WatchList:
@@ -68,14 +74,18 @@ class WatchList:
         self._watched: dict[str, _Folder | _Trial] = {}
         self._active: deque[_Folder | _Trial] = deque()
         self._quiet: deque[_Folder | _Trial] = deque()
-        for root in roots:
-            self._watch(_Folder(os.path.realpath(root.path), os.path.basename(os.path.abspath(root.path)), root.run))
+        self.problems: dict[str, str] = {}
+        """The folders that cannot be looked at now."""
+        self._roots = [os.path.realpath(root.path) for root in roots]
+        for root, path in zip(roots, self._roots, strict=True):
+            self._watched[path] = folder = _Folder(path, os.path.basename(os.path.abspath(root.path)), root.run)
+            self._active.append(folder)
 
     def unfinished(self) -> list[Sighting]:
         return [_sighting(one) for one in self._watched.values() if isinstance(one, _Trial) and not one.is_sent]
 
     def look(self) -> list[Sighting]:
-        """Blocks. The trials that have finished, or changed, since the last look."""
+        """Blocks. The trials that have begun, finished, changed or gone since the last look."""
         now = time.time()
         due = [*self._active, *(self._quiet.popleft() for _ in range(min(len(self._quiet), _LOOKS_AT_ONCE)))]
         self._active.clear()
@@ -89,60 +99,80 @@ class WatchList:
             else:
                 due += self._look_at_folder(item, now)
             if self._watched.get(item.path) is item:
-                is_active = now - item.changed_at < _ACTIVE_SECONDS and not (isinstance(item, _Trial) and item.is_sent)
+                is_resting = isinstance(item, _Trial) and item.is_sent
+                is_active = (now - item.changed_at < _ACTIVE_SECONDS and not is_resting) or item.path in self._roots
                 (self._active if is_active else self._quiet).append(item)
         return finished[::-1]
 
-    def _watch(self, item: _Folder | _Trial) -> None:
-        self._watched[item.path] = item
-        self._active.append(item)
-
     def _look_at_folder(self, folder: _Folder, now: float) -> list[_Folder | _Trial]:
         """What is new in it, to be looked at too."""
+        parent = folder.parent
         try:
+            if parent and self._watched.get(parent.path) is not parent:
+                raise FileNotFoundError  # It has gone, or has turned out to be a trial.
             status = os.stat(folder.path)
             if status.st_ctime_ns == folder.stamp or now < folder.rest_until:
                 if folder.is_job and now - folder.changed_at > _ACTIVE_SECONDS:
-                    folder.children = set()  # The store knows them, should the job ever wake.
+                    folder.children = {}  # The store knows them, should the job ever wake.
                 return []
             folder.changed_at = status.st_ctime if folder.stamp is None else now
             folder.stamp = status.st_ctime_ns if now - status.st_ctime > _COARSE_SECONDS else -1
-            children = subfolders(folder.path)
-        except OSError:
-            if folder.parent:
-                del self._watched[folder.path]
-                folder.parent.children.discard(os.path.basename(folder.path))
+            if parent and not folder.is_job and is_trial(folder.path):
+                parent.is_job = True
+                trial = self._watched[folder.path] = _Trial(folder.path, parent, changed_at=now)
+                return [trial]
+            children = subfolders(folder.path) if folder.depth <= MAX_DEPTH else []
+        except OSError as error:
+            if parent and isinstance(error, FileNotFoundError | NotADirectoryError):
+                self._forget(folder.path, parent)
+            else:
+                self.problems[folder.path] = f"cannot watch {printable(folder.path)}: {error.strerror}"
+                folder.stamp = -1
             return []
+        self.problems.pop(folder.path, None)
+        new = list(self._new_children(folder, children, now))
         folder.rest_until = now + 10 * (time.time() - now)  # A huge job must not take the whole core.
-        if folder.parent and not folder.is_job and is_trial(folder.path):
-            folder.parent.is_job, folder.parent.stamp, folder.parent.children = True, None, set()
-            del self._watched[folder.path]
-            return []
-        return list(self._new_children(folder, children, now))
+        return new
+
+    def _forget(self, path: str, parent: _Folder) -> None:
+        del self._watched[path]
+        self.problems.pop(path, None)
+        parent.children.pop(os.path.basename(path), None)
+        parent.stamp = -1
 
     def _new_children(self, folder: _Folder, children: list[str], now: float) -> Iterator[_Folder | _Trial]:
-        known, folder.children = folder.children, set(map(os.path.basename, children))
-        new = [path for path in children if os.path.basename(path) not in known]
-        if not folder.is_job and any(map(is_trial, new)):
-            folder.is_job, new = True, children
-        for path in new if folder.is_job or folder.depth < MAX_DEPTH else ():
-            name = f"{folder.name}/{os.path.basename(path)}" if folder.depth else os.path.basename(path)
+        known, folder.children = folder.children, {}
+        for path in children:
+            name = os.path.basename(path)
+            folder.children[name] = changed = _changed_ns(path)
+            if known.get(name) == changed or path in self._watched:
+                continue
             child: _Folder | _Trial = _Trial(path, folder, changed_at=now)
-            if not folder.is_job:
-                child = _Folder(os.path.realpath(path), name, folder.run, folder, folder.depth + 1)
+            if (is_surely_trial if folder.is_job else is_trial)(path):
+                folder.is_job = True
+            elif (real := os.path.realpath(path)) == path or self._is_seen_only_through_a_link(real):
+                child = _Folder(
+                    real, f"{folder.name}/{name}" if folder.depth else name, folder.run, folder, folder.depth + 1
+                )
+            else:
+                continue
             self._watched[child.path] = child
             yield child
+
+    def _is_seen_only_through_a_link(self, path: str) -> bool:
+        is_in_view = any(is_under(path, root) and "/." not in path.removeprefix(root) for root in self._roots)
+        return not is_in_view and path not in self._watched
 
     def _look_at_trial(self, trial: _Trial, now: float) -> list[Sighting]:
         try:
             status = os.stat(f"{trial.path}/result.json")
         except OSError:
             if not os.path.isdir(trial.path):
-                del self._watched[trial.path]
-                trial.job.children.discard(os.path.basename(trial.path))
-                trial.job.stamp = None
-            trial.stamp, trial.is_sent = None, False
-            return []
+                self._forget(trial.path, trial.job)
+                return [_sighting(trial, is_finished=False)] if trial.is_recorded or trial.is_sent else []
+            if trial.stamp:
+                trial.stamp, trial.changed_at, trial.is_sent, trial.is_recorded = None, now, False, False
+            return _still_unfinished(trial, now)
         if (stamp := (status.st_ctime_ns, status.st_size)) != trial.stamp:
             # The file's own time is another machine's, so it is trusted only when it is long past.
             is_old = trial.stamp is None and now - status.st_ctime > _PATIENCE_SECONDS
@@ -155,15 +185,32 @@ class WatchList:
         except Unreadable:
             is_final = False
             if waited < _PATIENCE_SECONDS:
-                return []
+                return _still_unfinished(trial, now)
         else:
             failed = result.exception_info or any(step.exception_info for step in result.step_results or ())
             is_final = not failed or waited >= _PATIENCE_SECONDS
         if is_final:
             del self._watched[trial.path]
+            if trial.job.children:
+                trial.job.children[os.path.basename(trial.path)] = _changed_ns(trial.path)
         was_sent, trial.is_sent = trial.is_sent, True
         return [] if was_sent else [_sighting(trial)]
 
 
-def _sighting(trial: _Trial) -> Sighting:
-    return Sighting(trial.job.run or trial.job.name, trial.job.path, trial.path, trial.job.run is not None)
+def _still_unfinished(trial: _Trial, now: float) -> list[Sighting]:
+    if trial.is_recorded or now - trial.changed_at < _UNFINISHED_SECONDS:
+        return []
+    trial.is_recorded = True
+    return [_sighting(trial, is_finished=False)]
+
+
+def _changed_ns(path: str) -> int:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _sighting(trial: _Trial, is_finished: bool = True) -> Sighting:
+    job = trial.job
+    return Sighting(job.run or job.name, job.path, trial.path, job.run is not None, is_finished)

@@ -13,11 +13,14 @@ from .watch_list import Root, Sighting, WatchList
 
 _TICK_SECONDS = 0.2
 _TICKS_FOR_JUDGES = 5
+_HANG_SECONDS = 60
 
 
 class Sighted(NamedTuple):
-    finished: list[Sighting]
+    changed: list[Sighting]
     unfinished: list[Sighting]
+    problem: str | None = None
+    """Why some trials cannot be seen."""
 
 
 class Edited(NamedTuple):
@@ -30,19 +33,28 @@ async def watcher(
     """Runs until it is cancelled. `judges` gives the folders of the judges in use."""
     trials = WatchList(roots)
     edits = _Edits()
-    unfinished: list[Sighting] = []
+    known = Sighted([], [])
 
     def look(folders: dict[str, Path]) -> tuple[Sighted, list[str]]:
-        return Sighted(trials.look(), trials.unfinished()), edits.look(folders)
+        changed = trials.look()
+        return Sighted(changed, trials.unfinished(), next(iter(trials.problems.values()), None)), edits.look(folders)
+
+    async def tell_of_a_hang() -> None:
+        nonlocal known
+        await anyio.sleep(_HANG_SECONDS)
+        await send(known := known._replace(problem=f"a watched folder has not answered for over {_HANG_SECONDS} s"))
 
     for tick in itertools.count():
         # In a thread that may be left behind: a network file system can hang.
         folders = {} if tick % _TICKS_FOR_JUDGES else judges()
-        sighted, edited = await anyio.to_thread.run_sync(look, folders, abandon_on_cancel=True)
+        async with anyio.create_task_group() as patience:
+            patience.start_soon(tell_of_a_hang)
+            sighted, edited = await anyio.to_thread.run_sync(look, folders, abandon_on_cancel=True)
+            patience.cancel_scope.cancel()
         for name in edited:
             await send(Edited(name))
-        if sighted.finished or sighted.unfinished != unfinished:
-            unfinished = sighted.unfinished
+        if sighted != known:
+            known = sighted._replace(changed=[])
             await send(sighted)
         await anyio.sleep(_TICK_SECONDS)
 

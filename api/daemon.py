@@ -110,7 +110,7 @@ class _Daemon:
                     self._events.close()
                     stopped.set()
                 tasks.cancel_scope.cancel()
-        self._save(msgspec.structs.replace(self._describe(last), state="stopped"))
+            self._save(msgspec.structs.replace(self._describe(last), state="stopped"))
 
     @asynccontextmanager
     async def _shift(self, judges: Mapping[str, Judge]) -> AsyncIterator[Works]:
@@ -120,7 +120,8 @@ class _Daemon:
         serve = partial(gateway, keys=keys, redactor=redactor, prices=self._prices)
         async with open_sandboxes(judges.values(), self._options.sandbox, self._note) as sandboxes:
             parts = Parts(judges, sandboxes, redactor, serve, partial(open_log, self._store))
-            async with wired(parts, Policy(self._options.concurrency), self._count, self._dispatcher.send) as works:
+            policy = Policy(self._options.concurrency, stops_alone=True)
+            async with wired(parts, policy, self._count, self._dispatcher.send) as works:
                 yield works
 
     def _count(self, progress: Progress) -> None:

@@ -72,7 +72,9 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
     folders, seen = plan.folders, dict[str, str]()
     await _withdraw_dropped(run, plan, note, seen)
     await works.scheduler.admit(run, order, folders, seen)
-    if missed := await works.scheduler.admit_stored(run, order, folders, seen):
+    if missed := await works.scheduler.admit_stored(
+        run, order, folders, seen, plan.launch.job if plan.launch else None
+    ):
         note(f"{run.name}: {missed:,} stored trial(s) are no longer in the job's folder, and still count.")
     if source is None:
         return None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import anyio
@@ -20,7 +21,8 @@ class Events:
     def log(self, event: str, **facts: object) -> str:
         """Into the log alone, which any thread may do."""
         line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "event": event, **facts})
-        self._log(line)
+        with suppress(OSError):  # A full disk, or a reader that has gone, is no reason to stop judging.
+            self._log(line)
         return line
 
     def tell(self, event: str, **facts: object) -> None:

@@ -68,7 +68,8 @@ def plan_runs(
     plans: dict[str, Plan] = {}
     for job in jobs:
         plan = plans.setdefault(job.name, Plan(job.name, [], uses))
-        check_name_is_free(store, job.name, job.folder, [other.folder for other in plan.jobs])
+        fix = "give this one its own with --name, or add it to that run with the same --name"
+        check_name_is_free(store, job.name, job.folder, [other.folder for other in plan.jobs], fix)
         _check_same_job(store, job)
         plan.jobs.append(job)
     return list(plans.values())
@@ -116,13 +117,12 @@ def _check_same_job(store: Store, job: Job) -> None:
         raise InputError(f"{job.folder}: holds none of the {len(before):,} trial(s) that were stored from it; {fix}")
 
 
-def check_name_is_free(store: Store, name: str, folder: str, holders: list[str]) -> None:
+def check_name_is_free(store: Store, name: str, folder: str, holders: list[str], fix: str) -> None:
     """Two jobs that only share a folder name must not become one run unasked. A job that moved may."""
     if not holders and store.holds(name):
         with store.open(name) as run:
             holders = run.jobs()
     if folder not in holders and (other := next(filter(os.path.exists, holders), None)):
-        fix = "give this one its own with --name, or add it to that run with the same --name"
         raise InputError(f"{folder}: the run name {name!r} is taken by {other}; {fix}")
 
 

@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from ..actors.backlog import Wish
+from ..actors.trial_reading import read_trial
 from ..actors.watch_list import Root, Sighting
-from ..formats.errors import InputError
+from ..formats.errors import HemraError, InputError
 from ..formats.run_file import read_run_file
-from ..formats.trial_folder import printable
+from ..formats.secrets import Redactor
+from ..formats.trial_folder import TrialFolder, printable
 from ..store.folder import Store
 from .judges import JUDGES, find_judge
 from .planning import Use, check_name_is_free, named_uses
+
+_SAME_TRIAL = "SELECT 1 FROM trials WHERE id = ? AND setup = ?"
 
 
 class Watch:
@@ -21,19 +27,49 @@ class Watch:
         self.judges = [use.judge for use in uses.values()]
         self._store = store
         self._asked = tuple((name, tuple(use.datasets) if use.datasets else None) for name, use in uses.items())
-        self._wishes: dict[str, Wish] = {}
+        self._jobs: dict[str, tuple[str, Wish]] = {}
+        self._holders: dict[str, str] = {}
+        """The job that each run is named after."""
 
-    def wish_for(self, sighting: Sighting) -> Wish:
-        """Raises `InputError` if another job has the run's name."""
-        known = self._wishes.get(sighting.run)
-        if known and known.job == sighting.job:
-            return known
-        if printable(sighting.trial) != sighting.trial:
+    def wish_for(self, sighting: Sighting) -> tuple[str, Wish]:
+        """Raises `InputError` if another job has the run's name. An unfinished trial is only recorded."""
+        if sighting.job not in self._jobs or (not sighting.is_named and self._holder(sighting) != sighting.job):
+            self._jobs[sighting.job] = self._run_for(sighting), Wish(sighting.job, self._asked)
+        run, wish = self._jobs[sighting.job]
+        return run, wish if sighting.is_finished else Wish(sighting.job, ())
+
+    def _holder(self, sighting: Sighting) -> str | None:
+        return self._holders.get(self._jobs[sighting.job][0])
+
+    def _run_for(self, sighting: Sighting) -> str:
+        if printable(sighting.job) != sighting.job:
             raise InputError(f"{printable(sighting.job)}: its path is not UTF-8; rename it")
-        if not sighting.is_named:
-            check_name_is_free(self._store, sighting.run, sighting.job, [known.job] if known else [])
-        wish = self._wishes[sighting.run] = Wish(sighting.job, self._asked)
-        return wish
+        if sighting.is_named:
+            return sighting.run
+        run = sighting.run if self._store.holds(sighting.run) else self._run_before_a_move(sighting) or sighting.run
+        holders = [self._holders[run]] if run in self._holders else []
+        check_name_is_free(self._store, run, sighting.job, holders, "rename one of the folders, or remove that run")
+        self._holders[run] = sighting.job
+        return run
+
+    @cached_property
+    def _stored_jobs(self) -> dict[str, list[str]]:
+        jobs = {}
+        for name in self._store.names():
+            with suppress(HemraError), self._store.open(name) as run:
+                jobs[name] = run.jobs()
+        return jobs
+
+    def _run_before_a_move(self, sighting: Sighting) -> str | None:
+        """A job that was moved or renamed stays in its run, and is not paid for again."""
+        jobs = self._stored_jobs | {run: [job] for run, job in self._holders.items()}
+        left = [run for run, folders in jobs.items() if not all(map(os.path.isdir, folders)) and self._store.holds(run)]
+        trial = read_trial(TrialFolder(sighting.trial, Redactor()), "", []) if left else None
+        for name in left:
+            with suppress(HemraError), self._store.open(name) as run:
+                if sighting.job in run.jobs() or (trial and run.row(_SAME_TRIAL, trial.id, trial.setup)):
+                    return name
+        return None
 
 
 def plan_watch(store: Store, run_file: Path | None, folders: Sequence[Path], judges: Sequence[str]) -> Watch:

@@ -73,9 +73,7 @@ async def _actors(works: Works, parts: Parts, policy: Policy, settled: OnSettled
             for name, judge in parts.judges.items():
                 outbox, inbox = anyio.create_memory_object_stream[Assignment](room)
                 supervised[name] = Supervised(judge, outboxes.enter_context(outbox))
-                supervisor = Supervisor(
-                    judge, parts.sandboxes[name], works.gateway.clone(), parts.redactor, policy.tasks
-                )
+                supervisor = Supervisor(judge, parts.sandboxes[name], works.gateway.clone(), parts.redactor, policy)
                 actors.start_soon(supervisor.run, inboxes.enter_context(inbox).clone(), finished.clone())
             works.scheduler = Scheduler(supervised, works.progress, settled, policy, parts.redactor)
             actors.start_soon(works.scheduler.collect, inboxes.enter_context(scheduler_inbox).clone())

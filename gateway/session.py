@@ -35,7 +35,7 @@ class Held(NamedTuple):
 
 
 ToGateway = ModelCall | Tunnel
-FromGateway = ModelReply | Tunnel | Held | Failed
+FromGateway = ModelReply | Tunnel | Held | Failed | ProviderStop
 """A `Failed` says why a tunnelled call came to nothing, which the program that made it may not."""
 
 
@@ -53,6 +53,8 @@ class Session(NamedTuple):
     token: str = ""
     """What tunnelled requests must give as their key."""
     planned_calls: int = 1
+    stops_alone: bool = False
+    """A `ProviderStop` goes to the owner, and the gateway serves the other sessions on."""
 
 
 class SessionDesk(Desk):
@@ -129,6 +131,9 @@ class SessionDesk(Desk):
             troubled_for = anyio.current_time() - (line.troubled_since or sent_at)
             standing = Standing(failures, rate_limits, line.has_served, troubled_for, line.given_up)
             match decide(route, attempt, standing):
+                case Stop(reason) if self._session.stops_alone:
+                    await self._tell(ProviderStop(reason))
+                    await anyio.sleep_forever()
                 case Stop(reason):
                     raise ProviderStop(reason)
                 case Failed() as failure:

@@ -22,6 +22,10 @@ _REMEDIES: dict[Kind, str] = {
 class NoSandbox(InputError):
     """No kind of sandbox that a judge may use can start."""
 
+    def __init__(self, message: str, judge: str) -> None:
+        super().__init__(message)
+        self.judge = judge
+
 
 def plain_base_image() -> str:
     return os.environ.get("HEMRA_BASE_IMAGE") or DEFAULT_BASE_IMAGE
@@ -59,7 +63,7 @@ async def open_sandboxes(judges: Iterable[Judge], choice: Choice, note: Note) ->
                 else:
                     break
             else:
-                raise NoSandbox(_no_sandbox(judge, choice, problems))
+                raise NoSandbox(_no_sandbox(judge, choice, problems), judge.name)
         yield chosen
 
 

@@ -200,7 +200,7 @@ def test_a_passing_failure_is_tried_again_by_itself(project):
 
 def test_retries_back_off_and_end():
     fields = dict.fromkeys(("attempt", "trial", "judge", "fingerprint", "digest", "stamp", "limits"), "")
-    failed = Settled("run", "folder", "trial", [Judgment(outcome=Failed("timeout", ""), at=0, **fields)])
+    failed = Settled("run", "folder", "trial", [Judgment(outcome=Failed("timeout", ""), at=0, **fields)], {})
     backlog, tried = Backlog(), []
     backlog.add("folder", Wish("job", ()), 0)
     while backlog.waiting:

@@ -326,7 +326,9 @@ def test_a_sandbox_that_misbehaves_fails_only_its_own_judgment(command, sandbox)
         eventually(lambda: len({event["trial"] for event in command.daemon.events("judged")}) == 10, 180)
         command.process.terminate()
         command.daemon.event("draining")
-        command.daemon.stop()
+        command.process.terminate()
+        command.process.wait(90)
+        assert command.daemon.events("stopped")
     else:
         command.process.communicate(timeout=180)
     scores = {row["task"]: row["judges"]["quality"]["score"] for row in project.export().values()}

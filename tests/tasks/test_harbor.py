@@ -222,9 +222,15 @@ def test_the_example_runs_stock_rewardkit_through_the_gateway(project):
         text = file.read_text().replace("openai/gpt-5.5", "anthropic/claude-opus-5-5")
         file.write_text(text.replace("OPENAI", "ANTHROPIC"))
     write(examples / "run.toml", (examples / "run.toml").read_text().replace("env = [", 'env = ["ANTHROPIC_API_KEY", '))
-    project.provider.script = lambda request: request.verdict(
-        "not found" not in request.text and "empty" not in request.text
-    )
+
+    def script(request):
+        if "output_format" in request.body:  # LiteLLM's older name for it.
+            request.raw = json.dumps(request.body | {"output_config": {"format": request.body["output_format"]}})
+        reply = request.completion(request.verdict("not found" not in request.text and "empty" not in request.text))
+        reply.body["model"] = request.body["model"]
+        return reply
+
+    project.provider.script = script
     output = project.hemra("run", "examples/run.toml").stdout
     scores = {
         (row["cell"], row["rewards"]["reward"], row["judges"]["quality"]["score"])
