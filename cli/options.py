@@ -1,14 +1,9 @@
-"""The options and exit codes that commands share."""
+"""The options that commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
-
-from .exit_codes import BAD_INPUT as BAD_INPUT
-from .exit_codes import DONE as DONE
-from .exit_codes import FAILURES as FAILURES
-from .exit_codes import INTERRUPTED as INTERRUPTED
 
 DEFAULT_STORE = Path(".hemra")
 

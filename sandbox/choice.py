@@ -81,8 +81,9 @@ async def _local(stack: AsyncExitStack, opened: dict[str, Sandboxes], judge: Jud
 
 
 async def _docker(stack: AsyncExitStack, opened: dict[str, Sandboxes], judge: Judge, note: Note) -> Sandboxes:
-    from .docker import DockerSandboxes, Engine
+    from .docker import DockerSandboxes
     from .docker_base import ensure_base
+    from .docker_engine import Engine
 
     stack.callback((engine := Engine()).close)
     named = base_image(judge)

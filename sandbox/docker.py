@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
-from .docker_engine import Engine as Engine
-from .docker_engine import reap
+from .docker_engine import Engine, reap
 from .docker_image import COMMAND, ensure_image
 from .interface import MAX_PROCESSES, Kind, Note, Stream
 
