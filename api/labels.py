@@ -111,8 +111,10 @@ def _label(row: LabelRow, trials: _Trials, judge: str) -> Label:
         raise InputError(f"{row.trial!r} is in {places}; add a column called run, or give the id as the trial")
     table, trial = matches[0]
     applied = table.judges[judge]
-    known = {name for one in table.run.versions(judge, trial.id) for name in by_label_name(one.criteria)}
-    known |= {OVERALL, *(scale.name for scale in applied.scales)}
+    judged = [by_label_name(one.criteria) for one in table.run.versions(judge, trial.id)]
+    # The bare name of criteria that share it would match no verdict.
+    unjudged = {scale.name for scale in applied.scales} - {one.name for own in judged for one in own.values()}
+    known = {OVERALL, *unjudged, *(name for own in judged for name in own)}
     for name in known:
         if row.criterion in (name, spreadsheet_cell(name)):
             return Label(trial.id, name, row.value, applied.fingerprint)

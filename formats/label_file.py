@@ -45,20 +45,16 @@ def read_label_file(path: Path) -> list[LabelRow]:
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB; split it")
     text = decode_text(path, raw)
-    try:
-        for delimiter in ",;\t":  # Which one a spreadsheet writes depends on its language.
-            if (rows := _rows(path, text, delimiter)) is not None:
-                return rows
-    except csv.Error as error:
-        raise InputError(f"{path}: not valid CSV: {error}; look for a quote that is not closed") from None
+    for delimiter in ",;\t":  # Which one a spreadsheet writes depends on its language.
+        if any(_is_header(cells) for _, cells in _lines(path, text, delimiter, strict=False)):
+            return _rows(path, text, delimiter)
     raise InputError(f"{path}: no header names the columns trial, criterion and value; make that the first row")
 
 
-def _rows(path: Path, text: str, delimiter: str) -> list[LabelRow] | None:
-    lines = _cells(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-    header = next((names for _, cells in lines if set(_NEEDED) <= set(names := [c.lower() for c in cells])), None)
-    if header is None:
-        return None
+def _rows(path: Path, text: str, delimiter: str) -> list[LabelRow]:
+    # Unless it is strict, the reader takes all the rows after an open quote for one cell.
+    lines = _lines(path, text, delimiter, strict=True)
+    header = next([cell.lower() for cell in cells] for _, cells in lines if _is_header(cells))
     if repeated := [name for name in _NEEDED if header.count(name) > 1]:
         raise InputError(f"{path}: two columns are called {repeated[0]}; rename one")
     rows = []
@@ -71,5 +67,15 @@ def _rows(path: Path, text: str, delimiter: str) -> list[LabelRow] | None:
     return rows
 
 
-def _cells(reader: Iterator[list[str]]) -> Iterator[tuple[int, list[str]]]:
-    return ((number, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1))
+def _is_header(cells: list[str]) -> bool:
+    return set(_NEEDED) <= {cell.lower() for cell in cells}
+
+
+def _lines(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    number = 0
+    try:
+        for number, cells in enumerate(reader, 1):
+            yield number, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path}: row {number + 1} is not valid CSV: {error}; check its quotes") from None

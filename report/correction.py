@@ -12,7 +12,7 @@ from .cells import short_names
 from .comparison import Question, pair
 from .conclusions import why_nothing_pairs
 from .differences import Verdict, verdict_on
-from .draws import MIN_TASKS, answers, drawn, find_draw, first_open_step, weighted_mean
+from .draws import MIN_TASKS, answers, drawable, drawn, find_draw, first_open_step, weighted_mean
 from .labelled import by_label_name
 from .labels import measure_labels
 from .pairing import Pairing
@@ -77,16 +77,22 @@ def correct_paired(tables: Tables, pairing: Pairing, families: list[list[Sample]
     result = Correction(names[0], names[1], judge, None, 0, MIN_TASKS, [], why_nothing_pairs(pairing.unpaired, False))
     if not families:
         return result
-    events, version = tables.store.labels.read(), pairing.sides[0].table.judges[judge].fingerprint
-    draw = find_draw(events, names, judge, version, question.allow_changed_tasks)
+    events = tables.store.labels.read()
+    draw = find_draw(events, pairing, judge, question.allow_changed_tasks)
     tasks = _labelled_tasks(tables, draw, answers(events, draw), names) if draw else []
     result.draw, result.labelled_tasks = draw.id if draw else None, len(tasks)
     result.needed_tasks = max(0, MIN_TASKS - len(tasks))
     if draw is None or result.needed_tasks:
-        result.conclusion = _too_few(result, len(draw.population) if draw else int(families[0][0].paired.sum()))
+        available = len(draw.population) if draw else int(drawable(events, pairing, judge).sum())
+        result.conclusion = _too_few(result, available)
         return result
     result.rows = [row for family in families for row in _rows(pairing, family, draw, tasks)]
     result.conclusion = _conclude(result.rows, short_names(names), judge)
+    if result.rows and len(draw.population) < (compared := len(np.unique(pairing.task_key[pairing.kept]))):
+        result.conclusion += (
+            f" This covers {len(draw.population):,} of the {compared:,} tasks: the rest had no verdict when the"
+            " draw was made, or were labelled before the judge was edited."
+        )
     return result
 
 
@@ -140,14 +146,14 @@ def _rows(pairing: Pairing, family: Sequence[Sample], draw: Draw, tasks: list[_T
         samples.append(sample)
     for row, p, estimate, sample in zip(rows, holm([row.p for row in rows]), estimates, samples, strict=True):
         row.p_adjusted, row.verdict = p, verdict_on(estimate, p, sample.measure)
-        if row.verdict in ("better", "worse") and not _outlasts_missing(estimate, sample):
+        if row.verdict in ("better", "worse") and not _outlasts_missing(estimate, row.judge_only.diff, sample):
             row.verdict = "inconclusive"
     return rows
 
 
-def _outlasts_missing(estimate: Estimate, sample: Sample) -> bool:
-    """Whether the interval stays clear of 0 when it is moved as far as the missing scores could move it."""
-    observed = float(np.mean(sample.means(1) - sample.means(0)))
+def _outlasts_missing(estimate: Estimate, observed: float, sample: Sample) -> bool:
+    """Whether the interval stays clear of 0 when it is moved as far as the missing scores could move it, and as far
+    as the judge says that the tasks outside the draw do. `observed` is the judge's difference within the draw."""
     fills = sample.filled(0, 1)
     assert estimate.low is not None and estimate.high is not None
     return estimate.low + min(0, fills[0].diff - observed) > 0 or estimate.high + max(0, fills[-1].diff - observed) < 0
@@ -165,7 +171,7 @@ def _conclude(rows: Sequence[CorrectedRow], names: Sequence[str], judge: str) ->
         return f"No score or criterion is labelled in {MIN_TASKS} tasks; label more of this comparison's draw."
     (a, b), row = names, rows[0]
     claims = {"better": f"{b} is better than {a}", "worse": f"{b} is worse than {a}"}
-    claims["inconclusive"] = f"missing scores leave {b} against {a} inconclusive"
+    claims["inconclusive"] = f"missing scores or tasks outside the draw leave {b} against {a} inconclusive"
     claim = claims.get(row.verdict, f"there is no clear difference between {b} and {a}")
     on = "" if row.name == judge else f" on {row.label}"
     figures = f"{signed(row.diff)}, 95% interval {span(row.ci_low, row.ci_high)}"

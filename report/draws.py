@@ -46,13 +46,28 @@ class Step(NamedTuple):
     given: dict[str, float]
 
 
-def find_draw(
-    events: Iterable[LabelEvent], cells: Sequence[str], judge: str, version: str, changed: bool
-) -> Draw | None:
-    """A comparison has one draw for each version of its judge, so nobody can draw until they like the result."""
-    wanted = (sorted(cells), judge, version, changed)
-    draws = (event for event in events if isinstance(event, Draw))
-    return next((d for d in draws if (sorted(d.cells), d.judge, d.fingerprint, d.allow_changed_tasks) == wanted), None)
+def find_draw(events: Sequence[LabelEvent], pairing: Pairing, judge: str, changed: bool) -> Draw | None:
+    """A comparison has one draw for each version of its judge, so nobody can draw until they like the result.
+    It ends only if its trials are replaced, or if more tasks arrive while it has no label or is too small to use."""
+    wanted = (sorted(side.cell.name for side in pairing.sides), judge, _version(pairing, judge), changed)
+    draws = (event for event in reversed(events) if isinstance(event, Draw))
+    draw = next((d for d in draws if (sorted(d.cells), d.judge, d.fingerprint, d.allow_changed_tasks) == wanted), None)
+    if draw is None:
+        return None
+    trials = [key(trial) for task in draw.tasks for trial in task]
+    if not np.isin(trials, pairing.fact("id")[_usable(pairing, judge)]).all():
+        return None
+    is_committed = len(draw.population) >= MIN_TASKS and answers(events, draw)
+    return draw if is_committed or drawable(events, pairing, judge).sum() <= len(draw.population) else None
+
+
+def drawable(events: Iterable[LabelEvent], pairing: Pairing, judge: str) -> Flags:
+    """The tasks with a verdict in every cell, and no label that the judge could have been tuned on."""
+    version = _version(pairing, judge)
+    labels = (label for e in events if isinstance(e, Labelled) and e.judge == judge for label in e.labels)
+    tuned_on = np.isin(pairing.fact("id"), [key(label.trial) for label in labels if label.fingerprint != version])
+    is_judged = pairing.per_task(_usable(pairing, judge)).min(axis=0) > 0
+    return np.asarray(is_judged & ~pairing.per_task(tuned_on).any(axis=0))
 
 
 def draw_with_id(events: Iterable[LabelEvent], draw_id: str) -> Draw:
@@ -78,13 +93,9 @@ def start_draw(tables: Tables, cells: Sequence[str], judge: str, changed: bool =
     if not pairing.kept.any():
         raise InputError(why_nothing_pairs(pairing.unpaired, False))
     names, events = [side.cell.name for side in pairing.sides], tables.store.labels.read()
-    version = pairing.sides[0].table.judges[judge].fingerprint
-    if existing := find_draw(events, names, judge, version, changed):
+    if existing := find_draw(events, pairing, judge, changed):
         return existing
-    labels = (label for e in events if isinstance(e, Labelled) and e.judge == judge for label in e.labels)
-    tuned_on = np.isin(pairing.fact("id"), [key(label.trial) for label in labels if label.fingerprint != version])
-    usable = pairing.kept & pairing.join([side.table.scores(judge).is_scored for side in pairing.sides])
-    eligible = (pairing.per_task(usable).min(axis=0) > 0) & ~pairing.per_task(tuned_on).any(axis=0)
+    usable, eligible = _usable(pairing, judge), drawable(events, pairing, judge)
     if not eligible.any():
         raise InputError("no task is left to draw: each lacks a verdict, or was labelled before the judge was edited")
     draw_id = secrets.token_hex(8)
@@ -99,14 +110,14 @@ def start_draw(tables: Tables, cells: Sequence[str], judge: str, changed: bool =
         id=draw_id,
         at=time.time(),
         judge=judge,
-        fingerprint=version,
+        fingerprint=_version(pairing, judge),
         cells=names,
         runs=[side.cell.run for side in pairing.sides],
         allow_changed_tasks=changed,
         population=np.unique(pairing.task_key[eligible[pairing.task]]).tolist(),
         tasks=[[pairing.trial(trial).id for trial in own] for own in trials],
         steps=[(task, side) for task in range(len(chosen)) for side in chance.sample(sides, len(names))],
-        asks_overall=not all(_is_weighted_mean(judgment) for judgment in judgments if judgment),
+        asks_overall=any(_needs_overall(judgment) for judgment in judgments if judgment),
     )
     tables.store.labels.add(draw)
     return draw
@@ -159,9 +170,20 @@ def weighted_mean(criteria: Mapping[str, CriterionResult], labels: Mapping[str, 
     return total / weights if weights else None
 
 
-def _is_weighted_mean(judgment: Judgment) -> bool:
+def _needs_overall(judgment: Judgment) -> bool:
+    """Where only code judged, no criterion is asked about, and the score would pass for its own label."""
+    if judgment.score is None:
+        return False
     mean = weighted_mean(by_label_name(judgment.criteria), {})
-    return judgment.score is None or (mean is not None and abs(mean - judgment.score) < 1e-3)
+    return mean is None or abs(mean - judgment.score) >= 1e-3 or not any(one.models for one in judgment.criteria)
+
+
+def _version(pairing: Pairing, judge: str) -> str:
+    return pairing.sides[0].table.judges[judge].fingerprint
+
+
+def _usable(pairing: Pairing, judge: str) -> Flags:
+    return np.asarray(pairing.kept & pairing.join([side.table.scores(judge).is_scored for side in pairing.sides]))
 
 
 def _attempts(pairing: Pairing, usable: Flags, task: int, side: int) -> list[int]:

@@ -80,7 +80,9 @@ def prediction_powered(labels: Floats, judged: Floats, unlabelled: Floats, width
     if any(2 * np.unique(own.round(3), return_counts=True)[1].max() > labelled for own in (labels, labels - judged)):
         squares += 2 * width**2
     error = math.sqrt(imputing + squares / (labelled * (labelled - 2)))
-    return Estimate(diff, *_t(diff, max(error, TIE), labelled - 2), "PPI++"), weight
+    low, high, p = _t(diff, max(error, TIE), labelled - 2)
+    diff, low, high = np.clip((diff, low, high), -width, width).tolist()
+    return Estimate(diff, low, high, p, "PPI++"), weight
 
 
 def holm(ps: Sequence[float | None]) -> list[float | None]:
