@@ -7,7 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ..formats.judge import Judge
-from ..formats.scales import scales_of
+from ..formats.scales import only_averages, scales_of
 from ..formats.secrets import Redactor
 from ..gateway.session import Session
 from ..rubric.scoring import score_range
@@ -78,6 +78,7 @@ class Works:
             datasets=datasets,
             score_range=(min(lows), max(highs)),
             scales=scales_of(edition.rubric for edition in judge.editions),
+            only_averages=all(only_averages(edition.rubric) for edition in judge.editions),
         )
 
     def _let_go(self, name: str) -> anyio.Event:

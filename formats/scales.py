@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from .rubric import Criterion, Group
+from .rubric import Checks, Criterion, Group, ModelJudge
 
 Choices = tuple[tuple[str, float], ...]
 """Each answer's words, and the value that it earns."""
@@ -20,8 +20,16 @@ class Scale(Struct, frozen=True):
 
 
 def scales_of(rubrics: Iterable[Group]) -> list[Scale]:
-    criteria = (criterion for rubric in rubrics for judge in rubric.model_judges for criterion in judge.criteria)
+    criteria = (criterion for rubric in rubrics for judge in rubric.model_judges for criterion in judge.asked)
     return list(dict.fromkeys(Scale(one.name, one.description, _choices(one)) for one in criteria))
+
+
+def only_averages(node: Group | ModelJudge | Checks) -> bool:
+    """Whether every step from the criteria to the score is a weighted mean."""
+    if isinstance(node, Group):
+        return all(rule.method == "weighted-mean" for rule in node.rules) and all(map(only_averages, node.inputs))
+    is_penalized = isinstance(node, ModelJudge) and node.settings.guard == "penalize"
+    return not is_penalized and (node.scoring is None or node.scoring.method == "weighted-mean")
 
 
 def _choices(criterion: Criterion) -> Choices:

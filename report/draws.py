@@ -13,7 +13,7 @@ from ..formats.scales import Choices
 from ..formats.verdicts import CriterionResult, EvidenceItem
 from ..store.columns import key
 from ..store.labels import OVERALL, Draw, Label, LabelEvent, Labelled
-from ..store.records import Judgment
+from ..store.records import JudgeApplied, Judgment
 from .comparison import Question, pair
 from .conclusions import why_nothing_pairs
 from .labelled import by_label_name
@@ -21,7 +21,7 @@ from .pairing import Pairing
 from .scores import Flags
 from .table import RunTable
 from .tables import Tables
-from .trial_page import shown_to_judge
+from .trial_page import images_shown_to_judge, shown_to_judge
 
 MIN_TASKS = 20
 MAX_TASKS = 200
@@ -41,6 +41,7 @@ class Step(NamedTuple):
     number: int
     task: str
     passages: list[str]
+    images: list[str]
     evidence: list[EvidenceItem]
     questions: list[Asked]
     given: dict[str, float]
@@ -106,18 +107,19 @@ def start_draw(tables: Tables, cells: Sequence[str], judge: str, changed: bool =
     judgments = (
         pairing.sides[s].table.judgment(int(pairing.position[t]), judge) for own in trials for s, t in enumerate(own)
     )
+    applied = pairing.sides[0].table.judges[judge]
     draw = Draw(
         id=draw_id,
         at=time.time(),
         judge=judge,
-        fingerprint=_version(pairing, judge),
+        fingerprint=applied.fingerprint,
         cells=names,
         runs=[side.cell.run for side in pairing.sides],
         allow_changed_tasks=changed,
         population=np.unique(pairing.task_key[eligible[pairing.task]]).tolist(),
         tasks=[[pairing.trial(trial).id for trial in own] for own in trials],
         steps=[(task, side) for task in range(len(chosen)) for side in chance.sample(sides, len(names))],
-        asks_overall=any(_needs_overall(judgment) for judgment in judgments if judgment),
+        asks_overall=any(_needs_overall(judgment, applied) for judgment in judgments if judgment),
     )
     tables.store.labels.add(draw)
     return draw
@@ -146,7 +148,8 @@ def step_at(tables: Tables, draw: Draw, number: int, given: dict[str, float]) ->
         choices = tuple((f"{low + (high - low) * share:g}", low + (high - low) * share) for _, share in _ANY_SCALE)
         questions.append(Asked(OVERALL, "What score does it deserve as a whole? Higher is better.", choices))
     row = table.run.trial_with_id(judgment.trial)
-    return Step(number, row.task if row else "", shown_to_judge(table, judgment), judgment.evidence, questions, given)
+    shown = (shown_to_judge(table, judgment), images_shown_to_judge(table, judgment))
+    return Step(number, row.task if row else "", *shown, judgment.evidence, questions, given)
 
 
 def record_step(tables: Tables, draw: Draw, number: int, chosen: Sequence[str | None]) -> None:
@@ -170,12 +173,14 @@ def weighted_mean(criteria: Mapping[str, CriterionResult], labels: Mapping[str, 
     return total / weights if weights else None
 
 
-def _needs_overall(judgment: Judgment) -> bool:
-    """Where only code judged, no criterion is asked about, and the score would pass for its own label."""
+def _needs_overall(judgment: Judgment, applied: JudgeApplied) -> bool:
     if judgment.score is None:
         return False
+    # Another rule can match the mean by chance. And where only code judged, no criterion is asked about.
+    if not applied.only_averages or not any(one.models for one in judgment.criteria):
+        return True
     mean = weighted_mean(by_label_name(judgment.criteria), {})
-    return mean is None or abs(mean - judgment.score) >= 1e-3 or not any(one.models for one in judgment.criteria)
+    return mean is None or abs(mean - judgment.score) >= 1e-3
 
 
 def _version(pairing: Pairing, judge: str) -> str:

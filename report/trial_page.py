@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from .table import RunTable
 # Past this, a trial's page links to a body and does not hold it.
 _INLINE_BYTES = 1 << 20
 _OTHERS_IN_A_CELL = 10
+_INLINE_IMAGE = re.compile("data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 
 _DOCUMENTS: tuple[Read, ...] = ("instruction", "output")
 _SPOKEN = frozenset({"system", "instructions", "input", "content", "text", "refusal"})
@@ -111,6 +114,23 @@ def shown_to_judge(table: RunTable, judgment: Judgment) -> list[str]:
             shown |= {text: None for role, text in passages if role == "user"}
     kept = (table.run.kept(judgment.trial, read) for read in _DOCUMENTS)
     return list(shown) or [table.run.blob(one.sha256).decode(errors="replace") for one in kept if one]
+
+
+def images_shown_to_judge(table: RunTable, judgment: Judgment) -> list[str]:
+    """As data addresses, in the order sent. An image that was sent as a link is never fetched."""
+    found: dict[str, None] = {}
+
+    def note(part: dict[str, Any]) -> None:
+        inline = f"data:{part.get('media_type')};base64,{part.get('data')}"
+        for address in (part.get("url"), part.get("image_url"), inline):
+            if isinstance(address, str) and _INLINE_IMAGE.fullmatch(address):
+                found[address] = None
+
+    for started, _ in table.run.calls(trial=judgment.trial):
+        if started.caller.attempt == judgment.attempt:
+            with suppress(ValueError, RecursionError):
+                json.loads(table.run.blob(started.request), object_hook=note)
+    return list(found)
 
 
 class _Bodies:

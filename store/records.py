@@ -45,6 +45,7 @@ class JudgeApplied(Event, kw_only=True):
     datasets: list[str] | None
     score_range: tuple[float, float]
     scales: list[Scale] = []
+    only_averages: bool = True
 
     def covers(self, dataset: str) -> bool:
         return self.datasets is None or dataset in self.datasets
