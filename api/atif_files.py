@@ -41,7 +41,7 @@ def read_atif(source: Path) -> Iterator[Transcript | InputError]:
         with suppress(NotRecorded):
             Assembly(beside := _Beside(file), _AGENT).story()
             linked |= beside.linked - {file}
-    root = source if source.is_dir() else source.parent.parent if source.stem == "trajectory" else source.parent
+    root = source if source.is_dir() else source.parent
     for file in (file for file in files if file not in linked):
         try:
             story = Assembly(_Beside(file), _AGENT).story()

@@ -9,6 +9,8 @@ Step = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
 
 _MEDIA = {"image_url": "image", "input_image": "image", "input_audio": "audio"}
+_CALLS = ("function_call", "custom_tool_call", "mcp_call", "web_search_call")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 class Block(Struct):
@@ -49,14 +51,19 @@ class Message(Struct):
     function_call: Function | None = None
     tool_call_id: str | None = None
     call_id: str | None = None
+    id: Any = None
     name: str | None = None
     arguments: Any = None
+    input: Any = None
+    action: Any = None
     output: Any = None
     summary: list[Block] | None = None
 
     def __post_init__(self) -> None:
-        if self.role is None and self.type not in ("function_call", "function_call_output", "reasoning"):
+        if self.role is None and self.type in (None, "message"):
             raise ValueError("role: missing; add it")
+        if self.role is None and self.type not in (*_CALLS, *_RESULTS, "reasoning"):
+            raise ValueError(f"type: {self.type!r} cannot be read; give the item a role, or make it a function_call")
 
 
 def steps_from(messages: list[Message]) -> list[Step]:
@@ -86,9 +93,9 @@ class _Chat:
             rest = self._take_results(blocks)
             if rest or not blocks:
                 self.steps.append({"source": "user" if message.role == "user" else "system", "message": _said(rest)})
-        elif message.type == "function_call":
-            self._add_call(self._agent_step(), message.call_id, Function(message.name or "", message.arguments))
-        elif message.type == "function_call_output":
+        elif message.type in _CALLS:
+            self._add_call_item(message)
+        elif message.type in _RESULTS:
             self._add_result(message.call_id, _result(message.output))
         elif thoughts := [block.text for block in (*blocks, *(message.summary or ())) if block.text]:
             self._agent_step()["reasoning_content"] = "\n".join(thoughts)
@@ -114,6 +121,13 @@ class _Chat:
             self._add_call(step, call.id, call.function)
         if message.function_call:
             self._add_call(step, None, message.function_call)
+
+    def _add_call_item(self, item: Message) -> None:
+        call_id = item.call_id or (as_text(item.id) if item.id else None)
+        name = item.name or str(item.type).removesuffix("_call")
+        self._add_call(self._agent_step(), call_id, Function(name, item.arguments or item.input or item.action))
+        if item.output is not None:
+            self._add_result(call_id, _result(item.output))
 
     def _agent_step(self) -> Step:
         self.steps.append(step := {"source": "agent", "message": ""})

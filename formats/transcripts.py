@@ -88,13 +88,26 @@ def from_atif(path: Path, name: Path, trajectory: dict[str, Any]) -> Transcript:
     """`name` is the file's path inside the folder that was given. It names the task unless the file does."""
     atif = convert(path, trajectory, _Atif)
     extra = atif.extra or _Extra()
-    parts = [*name.parent.parts, name.stem]
+    task = str(extra.task) if extra.task not in (None, "") else _task_at(path, name)
+    rewards = _rewards(f"{path}: extra.reward", extra.reward)
+    names = _name(task), _name(atif.agent.name)
+    return Transcript(*names, atif.agent.model_name or None, extra.dataset, None, rewards, _blind(trajectory))
+
+
+def _task_at(path: Path, name: Path) -> str:
+    """A file that is only called trajectory.json takes its folder's name, even from outside the folder given."""
+    parts, depth = [*path.parent.parts, path.stem], len(name.parts)
     while len(parts) > 1 and parts[-1] in ("trajectory", "agent"):
         parts.pop()
-    task = str(extra.task) if extra.task not in (None, "") else os.fsencode("/".join(parts)).decode(errors="replace")
-    rewards = _rewards(f"{path}: extra.reward", extra.reward)
-    agent = atif.agent
-    return Transcript(_name(task), _name(agent.name), agent.model_name, extra.dataset, None, rewards, trajectory)
+        depth -= 1
+    return os.fsencode("/".join(parts[-max(depth, 1) :])).decode(errors="replace")
+
+
+def _blind(trajectory: dict[str, Any]) -> dict[str, Any]:
+    """Without the reward, which no judge may see."""
+    extra = {key: value for key, value in (trajectory.get("extra") or {}).items() if key != "reward"}
+    rest = {key: value for key, value in trajectory.items() if key != "extra"}
+    return rest | {"extra": extra} if extra else rest
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
@@ -125,7 +138,7 @@ def _from_line(where: str, raw: bytes) -> Transcript:
     }
     rewards = _rewards(f"{where}: reward", line.reward)
     names = _name(str(line.task)), _name(line.agent)
-    return Transcript(*names, line.model, line.dataset, line.instruction, rewards, trajectory)
+    return Transcript(*names, line.model or None, line.dataset, line.instruction, rewards, trajectory)
 
 
 def _steps(where: str, line: _Line) -> list[Step]:

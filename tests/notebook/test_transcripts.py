@@ -169,3 +169,42 @@ def test_a_file_from_windows_or_pandas_reads_as_a_clean_one(tmp_path):
 def test_long_tasks_that_begin_alike_stay_apart(tmp_path):
     one, other = parsed(tmp_path, f"{line('word ' * 50 + 'A')}\n{line('word ' * 50 + 'B')}")
     assert one.task != other.task and len(one.task) < 120
+
+
+def test_the_reward_in_an_atif_file_is_hidden_from_the_judge_and_free_to_change(project, provider):
+    project.judge(reads=("trajectory",))
+    for extra in ({}, {"extra": {"reward": 0.125}}, {"extra": {"reward": 0.875}}):
+        write(project.folder / "logs/a.json", trajectory(user("Go."), agent("Done."), **extra))
+        (cell,) = project.json("run", "logs", "--judge", "quality")["runs"][0]["cells"]
+    assert (len(provider.requests), cell["trials"], cell["mean_reward"]) == (1, 1, 0.875)
+    (kept,) = project.store.rglob("trajectory.json")
+    assert "0.875" not in kept.read_text()
+
+
+@pytest.mark.parametrize("file", ["sql/trajectory.json", "sql/agent/trajectory.json"])
+def test_an_atif_file_with_no_name_of_its_own_is_named_after_its_folder(tmp_path, file):
+    write(tmp_path / file, trajectory(user("Go."), agent("Done.")))
+    for source in (tmp_path, tmp_path / "sql", tmp_path / file):
+        assert [one.task for one in read_atif(source)] == ["sql"]
+
+
+def test_an_empty_model_does_not_split_a_cell(tmp_path):
+    assert parsed(tmp_path, line(model="")) == parsed(tmp_path, line())
+
+
+def test_the_other_tools_of_the_responses_api_are_calls_too(tmp_path):
+    steps = steps_of(
+        tmp_path,
+        {"type": "web_search_call", "id": "w1", "action": {"query": "Paris"}},
+        {"type": "custom_tool_call", "id": "x", "call_id": "c1", "name": "patch", "input": "+ fix"},
+        {"type": "custom_tool_call_output", "call_id": "c1", "output": "Applied"},
+        {"type": "mcp_call", "id": "m1", "name": "look", "arguments": ARGUMENTS, "output": "Sunny"},
+    )[1:]
+    assert [tuple(step["tool_calls"][0].values()) for step in steps] == [
+        ("w1", "web_search", {"query": "Paris"}),
+        ("c1", "patch", {"arguments": "+ fix"}),
+        ("m1", "look", {"city": "Paris"}),
+    ]
+    assert [step["observation"]["results"][0]["content"] for step in steps[1:]] == ["Applied", "Sunny"]
+    (problem,) = parsed(tmp_path, line(messages=[{"type": "file_search_call"}]))
+    assert "'file_search_call' cannot be read" in str(problem)
