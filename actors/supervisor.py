@@ -9,7 +9,7 @@ import anyio
 from ..formats.judge import Judge
 from ..formats.places import RUBRIC
 from ..formats.secrets import Redactor
-from ..formats.task_material import TASKS, folder_names
+from ..formats.task_material import TASKS
 from ..formats.trial_folder import NotRecorded, TrialFolder, Unusable
 from ..formats.verdicts import Failed, Skipped
 from ..gateway.line import ProviderStop
@@ -63,8 +63,9 @@ class Supervisor:
         judge = self._judge.for_task(trial.task)
         evidence, is_deleted = await self._gather(judge, assignment)
         digest = f"{evidence.cause}: {evidence.detail}" if isinstance(evidence, Skipped) else evidence.digest
-        digest += judge.material
-        if earlier := _still_holding(assignment.reusable, digest, is_deleted):
+        if judge.material:
+            digest += f"+{judge.material}"
+        if earlier := _still_holding(assignment.reusable, digest, judge.material, is_deleted):
             await self._reuse(assignment, earlier)
             return None
         record = partial(
@@ -103,7 +104,8 @@ class Supervisor:
         if trial.status == "errored":
             return Skipped("trial_errored", trial.detail or ""), False
         if judge.lacking:
-            place = f"{judge.folder / TASKS / folder_names(trial.task)[-1]}{judge.lacking[0].removeprefix(RUBRIC)}"
+            own = judge.folder / TASKS / self._judge.folder_of(trial.task)
+            place = f"{own}{judge.lacking[0].removeprefix(RUBRIC)}"
             return Skipped("no_material", f"the rubric needs {judge.lacking[0]} for this task; add {place}"), False
         folder = TrialFolder(trial.folder, self._redactor)
         gather = partial(collect, judge, trial, folder, assignment.kept, self._tasks)
@@ -126,9 +128,9 @@ class Supervisor:
         )
 
 
-def _still_holding(reusable: list[JudgmentRow], digest: str, is_deleted: bool) -> JudgmentRow | None:
+def _still_holding(reusable: list[JudgmentRow], digest: str, material: str, is_deleted: bool) -> JudgmentRow | None:
     holding = [row for row in reusable if row.digest == digest]
     if is_deleted:
-        # Deleting a trial's files does not undo its verdict.
-        holding += (row for row in reusable if row.status == "scored")
+        # Deleting a trial's files does not undo its verdict, but changing its task's material does.
+        holding += (row for row in reusable if row.status == "scored" and row.digest.partition("+")[2] == material)
     return holding[-1] if holding else None

@@ -109,16 +109,18 @@ def check_judge(
 
 def _attempts(judge: Judge, samples: Samples | None) -> list[SampleAttempt]:
     # A rubric that takes its references from tasks/ would skip a task of any other name.
-    task = next((task for task, edition in judge.by_task.items() if not edition.lacking), _SAMPLE.task)
+    complete = (task for task, edition in judge.by_task.items() if not edition.lacking)
+    task = next(complete, _SAMPLE.task) if judge.lacking else _SAMPLE.task
     if samples is None:
         return [_SAMPLE._replace(task=task)]
-    known = {criterion.name for file in judge.rubric.model_judges for criterion in file.asked}
     for number, sample in enumerate(samples.sample, 1):
         where = f"{judge.folder / SAMPLES}: sample #{number}"
         if sample.task is not None and not (sample.task.isprintable() and 0 < len(sample.task.encode()) <= 200):
             raise InputError(f"{where}.task: not a task's name; write one like quorum")
+        rubric = judge.for_task(sample.task or task).rubric
+        known = {criterion.name for file in rubric.model_judges for criterion in file.asked}
         # Only running Python tells what its criteria are called.
-        if (unknown := set(sample.failing) - known) and not judge.rubric.has_python:
+        if (unknown := set(sample.failing) - known) and not rubric.has_python:
             name = min(unknown)
             raise InputError(f"{where}.failing: the rubric has no criterion {name!r}; {suggest(name, known)}")
     return [
@@ -151,7 +153,7 @@ def _judge_samples(
             name=name,
             judges=[judge.name],
             judges_folder=judge.folder.parent,
-            options=RunOptions(sandbox),
+            options=RunOptions(sandbox, names_unused_material=False),
             observer=observer,
         )
     if result.interrupted:

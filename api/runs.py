@@ -32,6 +32,7 @@ from ..store.log import LogAppender
 from ..store.run import StoredRun
 from .driving import drive
 from .judges import JUDGES
+from .material import check_material
 from .planning import Plan, plan_runs
 from .sampling import narrowed
 from .tasks import Tasks
@@ -53,6 +54,7 @@ class RunOptions(NamedTuple):
     task_globs: Sequence[str] = ()
     show_prompt: bool = False
     """A dry run of one trial, judged already or not, which keeps the requests."""
+    names_unused_material: bool = True
 
     @property
     def is_rehearsal(self) -> bool:
@@ -130,6 +132,7 @@ def run(
 
 
 def _run_plans(store: Store, plans: list[Plan], options: RunOptions, observer: Observer) -> RunResult:
+    check_material(store, plans, observer.note if options.names_unused_material else SILENT.note)
     plans = narrowed(store, plans, 1 if options.show_prompt else options.limit, options.task_globs)
     if options.show_prompt:
         plans = [plan._replace(only=frozenset([min(plan.only)])) for plan in plans if plan.only][:1] or plans

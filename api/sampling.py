@@ -22,7 +22,7 @@ class _Cell(NamedTuple):
     setup: tuple[str | None, ...]
 
 
-class _Candidate(NamedTuple):
+class Candidate(NamedTuple):
     cell: _Cell
     task: str
     name: str
@@ -37,13 +37,13 @@ def narrowed(store: Store, plans: list[Plan], limit: int | None, globs: Sequence
     if plans[0].launch:
         fix = "to run fewer tasks, give Harbor's own flags after --, or run them without a judge first"
         raise InputError(f"--limit and --task choose among finished trials; {fix}")
-    chosen = _matching([one for plan in plans for one in _candidates(store, plan)], globs)
+    chosen = _matching([one for plan in plans for one in judgeable(store, plan)], globs)
     if limit is not None:
         chosen = list(_first_of_each_cell(chosen, limit))
     return [plan._replace(only=frozenset(one.id for one in chosen if one.cell.run == plan.name)) for plan in plans]
 
 
-def _candidates(store: Store, plan: Plan) -> list[_Candidate]:
+def judgeable(store: Store, plan: Plan) -> list[Candidate]:
     stored = []
     if store.holds(plan.name):
         with store.open(plan.name) as run:
@@ -51,13 +51,13 @@ def _candidates(store: Store, plan: Plan) -> list[_Candidate]:
     read = (read_trial(TrialFolder(folder, Redactor()), "", []) for folder in plan.folders)
     trials = {trial.id: trial for group in (stored, read) for trial in group}
     return [
-        _Candidate(_Cell(plan.name, it.dataset, (it.agent, it.model, it.setup)), it.task, it.name, it.id)
+        Candidate(_Cell(plan.name, it.dataset, (it.agent, it.model, it.setup)), it.task, it.name, it.id)
         for it in trials.values()
         if it.status != "errored"
     ]
 
 
-def _matching(candidates: list[_Candidate], globs: Sequence[str]) -> list[_Candidate]:
+def _matching(candidates: list[Candidate], globs: Sequence[str]) -> list[Candidate]:
     tasks = {one.task for one in candidates}
     wanted = set() if globs else tasks
     for glob in globs:
@@ -71,9 +71,9 @@ def _fits(task: str, glob: str) -> bool:
     return any(name == glob or fnmatchcase(name, glob) for name in (task, task.rpartition("/")[2]))
 
 
-def _first_of_each_cell(candidates: Iterable[_Candidate], limit: int) -> Iterator[_Candidate]:
+def _first_of_each_cell(candidates: Iterable[Candidate], limit: int) -> Iterator[Candidate]:
     """One attempt at each task before a second at any, and the tasks that most cells share before the others."""
-    cells: dict[_Cell, dict[str, list[_Candidate]]] = {}
+    cells: dict[_Cell, dict[str, list[Candidate]]] = {}
     for one in sorted(candidates, key=lambda one: _shuffled(one.name)):
         cells.setdefault(one.cell, {}).setdefault(one.task, []).append(one)
     cells_with = Counter((cell.dataset, task) for cell, tasks in cells.items() for task in tasks)

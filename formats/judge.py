@@ -49,7 +49,12 @@ class Judge:
     """In one of those, a hash of the task's own files. They count in its verdicts, not in the fingerprint."""
 
     def for_task(self, task: str) -> "Judge":
-        return next((self.by_task[name] for name in folder_names(task) if name in self.by_task), self)
+        return self.by_task.get(self.folder_of(task), self)
+
+    def folder_of(self, task: str) -> str:
+        """The name of the folder that holds a task's material, or else of the one that would hold no other's."""
+        exact, short = folder_names(task)
+        return short if exact not in self.by_task and short in self.by_task else exact
 
     @property
     def editions(self) -> "list[Judge]":

@@ -84,7 +84,7 @@ def test_a_task_is_shown_its_own_reference_and_one_without_is_skipped(project):
         assert ("KEY-one" in request.text) == ("ANSWER-one" in request.text) != ("KEY-two" in request.text)
     skipped = project.export()["three__a1"]["judges"]["quality"]
     assert (skipped["status"], skipped["cause"]) == ("skipped", "no_material")
-    assert "tasks/three/reference.md" in skipped["detail"]
+    assert "tasks/lab__three/reference.md" in skipped["detail"]
 
     write(folder / "tasks/one/reference.md", "KEY-edited")
     write(folder / "tasks/three/reference.md", "KEY-three")
@@ -125,3 +125,30 @@ def test_misplaced_material_is_refused_before_any_call(project, file, content, s
     project.trial("one")
     assert said in project.run(code=2).stderr
     assert not project.provider.requests
+
+
+def test_a_folder_that_fits_two_tasks_is_refused_and_one_that_fits_none_is_named(project):
+    folder = project.judge(options=REFERENCE)
+    project.trial("maths/one", 1, answer="ANSWER-maths")
+    project.trial("law/one", 2)
+    write(folder / "tasks/one/reference.md", "KEY-maths")
+    assert "fits both 'law/one' and 'maths/one'" in project.run(code=2).stderr
+    assert not project.provider.requests
+    (folder / "tasks/one").rename(folder / "tasks/maths__one")
+    write(folder / "tasks/lw__one/reference.md", "KEY-law")
+    assert "tasks/lw__one" in project.run().stderr
+    (request,) = project.provider.requests
+    assert "ANSWER-maths" in request.text
+
+
+def test_a_verdict_by_an_old_reference_does_not_stand_in_for_one_that_cannot_be_made(project):
+    folder = project.judge(reads=("trajectory",), options=REFERENCE)
+    project.trial("one")
+    write(folder / "tasks/one/reference.md", "KEY-old")
+    assert project.judged()["status"] == "scored"
+    (project.job / "one__a1/agent/trajectory.json").unlink()
+    write(folder / "tasks/one/reference.md", "KEY-new")
+    assert project.judged()["status"] == "skipped"
+    write(folder / "tasks/one/reference.md", "KEY-old")
+    assert project.judged()["status"] == "scored"
+    assert len(project.provider.requests) == 1

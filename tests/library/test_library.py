@@ -81,3 +81,17 @@ def test_a_sample_that_names_no_criterion_is_refused_before_any_call(project):
     write(project.judge() / "samples.toml", sample)
     assert "did you mean 'correct'" in project.hemra("judge", "check", "quality", code=2).stderr
     assert not project.provider.requests
+
+
+def test_a_sample_gets_only_the_material_of_the_task_that_it_names(project):
+    folder = project.judge()
+    extra = '[judge]\njudge = "openai/gpt-5.5"\n[[criterion]]\nname = "cites"\ndescription = "Does it cite?"\n'
+    for task in ("law", "tax"):
+        write(folder / "tasks" / task / "extra.toml", extra)
+    sample = '[[sample]]\ninstruction = "Go."\nname = "{0}"\noutput = "{0}"\nexpect = "{1}"\n'
+    plain = sample.format("PLAIN", "pass")
+    write(folder / "samples.toml", plain)
+    assert "fit no task" not in project.hemra("judge", "check", "quality").stderr
+    assert not [request for request in project.provider.requests if "Does it cite?" in request.text]
+    write(folder / "samples.toml", plain + sample.format("WRONG", "fail") + 'task = "tax"\nfailing = ["cites"]\n')
+    project.hemra("judge", "check", "quality")
