@@ -14,16 +14,16 @@ import anyio
 
 from ..formats.errors import HemraError, first_of
 from ..formats.judge import Judge
-from ..report.status import JudgeStatus, RunStatus, Setback, State, wait
+from ..report.status import JudgeStatus, RunStatus, Setback, State
 from ..sandbox.choice import NoSandbox
 from ..store.journal import Inbox
 from .backlog import Backlog, Wish
+from .intake import Intake, WishFor
 from .messages import Settled
 from .outages import Outages, pause_seconds
 from .roster import Roster, Tell
 from .setbacks import Setbacks
 from .shift import Bell, Shift
-from .watch_list import Sighting
 from .watcher import Edited, Sighted
 from .works import Works
 
@@ -71,20 +71,15 @@ class Dispatcher:
     def __init__(
         self,
         roster: Roster,
-        wish_for: Callable[[Sighting], tuple[str, Wish]],
+        wish_for: WishFor,
         start_shift: Callable[[Mapping[str, Judge]], AbstractAsyncContextManager[Works]],
         tell: Tell,
     ) -> None:
-        """`wish_for` says in which run to do what with a watched trial, or raises why nothing can be."""
         self._roster = roster
-        self._wish_for = wish_for
+        self._intake = Intake(wish_for, self._add)
         self._start_shift = start_shift
         self._tell = tell
         self._backlogs: dict[str, Backlog] = {}
-        self._unfinished: list[Sighting] = []
-        self._refused: dict[str, tuple[str, list[Sighting]]] = {}
-        """By job: why its trials are not taken, and those trials."""
-        self._blindness: str | None = None
         self._setbacks = Setbacks()
         self._outages = Outages(tell)
         self._bell = Bell()
@@ -104,7 +99,7 @@ class Dispatcher:
         async def keep_time() -> None:
             while True:
                 await anyio.sleep(_TICK_SECONDS)
-                if self._refused or self._outages.reasons:
+                if self._intake.refused or self._outages.reasons:
                     self._try_again()
                     self._carry_on()
 
@@ -131,9 +126,7 @@ class Dispatcher:
             case Settled():
                 self._settle(message)
             case Sighted():
-                self._unfinished, self._blindness = message.unfinished, message.problem
-                for sighting in message.changed:
-                    self._take(sighting)
+                self._intake.see(message)
             case Submit(run, wishes, judges):
                 for judge in judges:
                     self._roster.offer(judge)
@@ -156,10 +149,7 @@ class Dispatcher:
         self._bell.ring()
 
     def _try_again(self) -> None:
-        for job, (_, sightings) in list(self._refused.items()):
-            del self._refused[job]
-            for sighting in sightings:
-                self._take(sighting)
+        self._intake.try_again()
         for judge in self._outages.lift_due(time.time()):
             if judge not in self._roster.in_use:
                 self._roster.reload(judge)
@@ -167,15 +157,6 @@ class Dispatcher:
         for judge in self._outages.on_trial:
             if not any(backlog.wants(judge) for backlog in self._backlogs.values()):
                 self._outages.end(judge)
-
-    def _take(self, sighting: Sighting) -> None:
-        if sighting.job in self._refused:
-            self._refused[sighting.job][1].append(sighting)
-            return
-        try:
-            self._add(*self._wish_for(sighting), [sighting.trial])
-        except HemraError as error:
-            self._refused[sighting.job] = str(error), [sighting]
 
     def _release(self, judge: str, most: int | None = None) -> None:
         for backlog in self._backlogs.values():
@@ -280,18 +261,9 @@ class Dispatcher:
             for name, backlog in self._backlogs.items()
             if (since := backlog.since) is not None
         }
-        pause = self._outage or self._blindness or next(iter(reasons.values()), None)
+        pause = self._outage or self._intake.problem or next(iter(reasons.values()), None)
         state: State = "draining" if self._is_draining else "paused" if pause else "judging" if runs else "idle"
-        unfinished: dict[str, list[str]] = {}
-        for sighting in self._unfinished:
-            unfinished.setdefault(sighting.run, []).append(sighting.trial)
-        others = [
-            (run, wait("unfinished", "no whole result.json yet", sorted(them))) for run, them in unfinished.items()
-        ]
-        others += [
-            (them[0].run, wait("blocked", why, {it.trial for it in them})) for why, them in self._refused.values()
-        ]
-        for run, one in others:
+        for run, one in self._intake.waits():
             runs.setdefault(run, RunStatus(run, [], 0.0)).waits.append(one)
         changing = "finishing the judgments under way, before a judge changes" if self._roster.offered else None
         return Picture(state, pause or changing, self._roster.statuses(), list(runs.values()), self._setbacks.latest)
