@@ -11,7 +11,7 @@ from ..api import comparing
 from ..formats.errors import InputError
 from ..report import layout
 from ..report.comparison import Comparison, Question, Standings
-from ..report.pairing import CHANGED_TASK, NOT_APPLIED, OTHER_VERSION
+from ..report.pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MATERIAL, OTHER_VERSION
 from ..store.folder import Store
 from .exit_codes import DONE, FAILURES
 from .options import DEFAULT_STORE, JsonOption, StoreOption
@@ -110,5 +110,5 @@ def _remedies(result: Comparison | Standings, cells: tuple[str, ...], question: 
     by = ["--judge", question.judge] if question.judge else ["--criteria"] if question.criteria else []
     if CHANGED_TASK in reasons:
         yield f"To pair tasks that changed: {command(store, 'compare', *cells, *by, '--allow-changed-tasks')}"
-    if reasons & {NOT_APPLIED, OTHER_VERSION}:
+    if reasons & {NOT_APPLIED, OTHER_MATERIAL, OTHER_VERSION}:
         yield f"To apply the judge as it is now, for each run: {command(store, 'run', '--name', 'RUN', *by)}"

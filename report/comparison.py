@@ -13,7 +13,17 @@ from ..store.columns import STATUSES
 from .cells import short_names
 from .conclusions import conclude, conclude_ranking, why_nothing_pairs
 from .differences import Contrast, Row, Verdict, assess
-from .pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MODELS, OTHER_REWARD, OTHER_VERSION, Pairing, Side, Unpaired
+from .pairing import (
+    CHANGED_TASK,
+    NOT_APPLIED,
+    OTHER_MATERIAL,
+    OTHER_MODELS,
+    OTHER_REWARD,
+    OTHER_VERSION,
+    Pairing,
+    Side,
+    Unpaired,
+)
 from .ranking import Ranking, rank
 from .samples import UNIT, Sample, Sampler
 from .scores import mean_over_tasks
@@ -141,10 +151,10 @@ def pair(tables: Tables, wanted: Sequence[str], question: Question) -> tuple[Pai
     pairing = Pairing([Side(tables[cell.run], cell) for cell in cells])
     scale = _require_same_judge(pairing, question.judge) if question.judge else UNIT
     if not question.allow_changed_tasks:
-        pairing.require_same("checksum", CHANGED_TASK)
+        pairing.require_same(pairing.fact("checksum"), CHANGED_TASK)
     if not question.judge and not question.criteria:
-        pairing.require_same("graders", OTHER_MODELS)
-        pairing.require_same("reward_name", OTHER_REWARD)
+        pairing.require_same(pairing.fact("graders"), OTHER_MODELS)
+        pairing.require_same(pairing.fact("reward_name"), OTHER_REWARD)
     if not pairing.kept.any():
         return pairing, []
     sampler = Sampler(pairing, [side.table.scores(question.judge) for side in pairing.sides])
@@ -176,6 +186,7 @@ def _require_same_judge(pairing: Pairing, name: str) -> tuple[float, float]:
     else:
         statuses = pairing.join([side.table.scores(name).status for side in pairing.sides])
         pairing.drop_with_partners(statuses == STATUSES.index("earlier"), OTHER_VERSION)
+        pairing.require_same(pairing.join([side.table.scores(name).material for side in pairing.sides]), OTHER_MATERIAL)
     return applied[0].score_range if applied else UNIT
 
 

@@ -19,6 +19,7 @@ CHANGED_TASK = "the task changed (different checksums)"
 OTHER_MODELS = "judged by different models"
 OTHER_REWARD = "the rewards have different names"
 OTHER_VERSION = "judged by different versions of the judge"
+OTHER_MATERIAL = "judged with different versions of the task's material"
 NOT_APPLIED = "the judge was not applied to every cell"
 
 
@@ -78,10 +79,9 @@ class Pairing:
         if which.any():
             self.unpaired.append(Unpaired(reason, int(which.sum()), self.task_name(int(which.argmax()))))
 
-    def require_same(self, fact: str, reason: str) -> None:
+    def require_same(self, values: Integers, reason: str) -> None:
         """Keeps one variant of each task: the most common of those that no side contradicts. A trial that does
         not know its own stays with its task, or a side could shed its bad trials by breaking them."""
-        values = self.fact(fact)
         known = self.kept & (values != UNKNOWN_KEY)
         variants, variant = np.unique(values ^ self.task_key, return_inverse=True)
         task_of = np.zeros(len(variants), np.int64)

@@ -21,13 +21,14 @@ class Column(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """The first seven hold an item for each trial; the values of a trial's measures lie together."""
+    """The first eight hold an item for each trial; the values of a trial's measures lie together."""
 
     status: Integers
     cause: Integers
     at: Integers
     score: Floats
     flagged: Flags
+    material: Integers
     first_value: Integers
     value_count: Integers
     value_measure: Integers

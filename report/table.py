@@ -106,6 +106,7 @@ class RunTable:
             at=facts["at"][rows],
             score=facts["score"][rows],
             flagged=facts["flagged"][rows],
+            material=facts["material"][rows],
             first_value=starts(counts)[rows],
             value_count=counts[rows],
             value_measure=values["measure"],

@@ -19,6 +19,7 @@ UNKNOWN_KEY = 0
 
 # Each field's name and its `struct` code. NaN stands for no number.
 OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i", "flagged": "?"}
+OUTCOME |= {"material": "q"}
 TRIAL = OUTCOME | {"setup": "q", "task": "q", "short_task": "q", "checksum": "q", "graders": "q", "reward_name": "q"}
 TRIAL |= {"cost": "d", "input_tokens": "d", "output_tokens": "d", "seconds": "d", "has_problems": "?"}
 VALUE = {"measure": "q", "value": "d"}
@@ -61,6 +62,7 @@ def pack_trial(at: int, trial: Trial) -> Packed:
     facts = _TRIAL.pack(
         *(key(trial.id), at, STATUSES.index(trial.status), key(trial.cause)),
         *(_number(trial.reward if scored else None), len(values), _is_flagged(trial.dataset_criteria)),
+        UNKNOWN_KEY,
         key((trial.dataset, trial.agent, trial.model, trial.setup)),
         *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum)),
         # A verifier that failed may not have reached all its judges.
@@ -77,6 +79,8 @@ def pack_judgment(at: int, judgment: Judgment) -> Packed:
     facts = _OUTCOME.pack(
         *(key(judgment.trial), at, status, key(judgment.cause)),
         *(_number(judgment.score), len(values), _is_flagged(judgment.criteria)),
+        # Having no material of its own is a variant too.
+        key(f"+{judgment.digest.partition('+')[2]}" if judgment.status == "scored" else None),
     )
     return _packed(facts, values)
 

@@ -28,7 +28,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 5
+_INDEX_VERSION = 6
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {

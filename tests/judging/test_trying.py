@@ -152,3 +152,19 @@ def test_a_verdict_by_an_old_reference_does_not_stand_in_for_one_that_cannot_be_
     write(folder / "tasks/one/reference.md", "KEY-old")
     assert project.judged()["status"] == "scored"
     assert len(project.provider.requests) == 1
+
+
+def test_verdicts_made_with_different_material_never_pair(project):
+    folder = project.judge(options=REFERENCE)
+    weak = project.folder / "jobs" / "weak"
+    for task in ("one", "two", "three"):
+        project.trial(task)
+        write_trial(weak, task)
+        write(folder / f"tasks/{task}/reference.md", "KEY")
+    project.run(weak)
+    write(folder / "tasks/one/reference.md", "WRONG")
+    project.run()
+    (unpaired,) = project.json("compare", "strong", "weak", "--judge", "quality")["unpaired"]
+    assert (unpaired["trials"], unpaired["example_task"], "material" in unpaired["reason"]) == (2, "one", True)
+    project.run(weak)
+    assert project.json("compare", "strong", "weak", "--judge", "quality")["unpaired"] == []
