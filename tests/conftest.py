@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,9 @@ from support.trials import SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Started in the background, the tests would ignore Ctrl-C, and so would every program that they send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
@@ -45,6 +49,11 @@ def anyio_backend():
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the fault tests and the soak at their full size")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("--long") else ():
+        item.add_marker(pytest.mark.timeout(0))
 
 
 @pytest.fixture

@@ -162,7 +162,9 @@ def test_only_declared_evidence_is_inside(probe, project):
     project.trial(files={"answer.md": "6"}, details={"quality": {"criteria": []}})
     listing = """
         tops = ("/app", "/evidence", "/logs", "/tmp", "/solution")
-        return sorted(str(path) for top in tops for path in Path(top).rglob("*") if path.is_file())
+        files = (path for top in tops for path in Path(top).rglob("*") if path.is_file())
+        # Python's own environment may have been made under /tmp.
+        return sorted(str(path) for path in files if not path.is_relative_to(sys.prefix))
     """
     assert probe(listing, reads=["output"]) == [["/evidence/output.md"]]
     assert probe(listing, reads=["workspace", "trajectory"]) == [["/app/answer.md", "/logs/agent/trajectory.json"]]
