@@ -14,19 +14,12 @@ from hemra.actors.backlog import RETRY_SECONDS, Backlog, Wish
 from hemra.actors.messages import Settled
 from hemra.formats.verdicts import Failed
 from hemra.store.records import Judgment
-from support.daemon import Daemon
+from support.daemon import WATCH, Daemon
 from support.project import CRITERIA, eventually
 from support.provider import HANG, error
 from support.trials import exception, write, write_trial
 
-WATCH = ("--watch", "jobs", "--judge", "quality")
-
-
-@pytest.fixture
-def project(project):
-    (project.folder / "jobs").mkdir()
-    project.judge()
-    return project
+pytestmark = pytest.mark.usefixtures("jobs_and_judge")
 
 
 def judged(project, run="strong"):

@@ -7,19 +7,12 @@ import time
 
 import pytest
 
-from support.daemon import Daemon
+from support.daemon import WATCH, Daemon
 from support.project import eventually
 from support.provider import error
 from support.trials import write_trial
 
-WATCH = ("--watch", "jobs", "--judge", "quality")
-
-
-@pytest.fixture
-def project(project):
-    (project.folder / "jobs").mkdir()
-    project.judge()
-    return project
+pytestmark = pytest.mark.usefixtures("jobs_and_judge")
 
 
 def statuses(project, run="strong"):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .project import eventually
 
+WATCH = ("--watch", "jobs", "--judge", "quality")
+
 
 class Daemon:
     def __init__(self, project, *args, wait=True):
