@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ _GIVES_UP = re.compile(
                 | [({] [^)}]* \b(?:false|exit|return)\b )""",
     re.VERBOSE,
 )
+_SHRUGS = ("true", ":", "echo", "printf")
+_KEEPS_NOTHING = re.compile(r"\d*(?:<.*|>&\s*[\d-]|>>?\s*/dev/null)")
 # Each runs the program that follows this many words.
 _WRAPPERS = {"env": 1, "export": 1, "exec": 1, "nohup": 1, "nice": 1, "timeout": 2}
 _SHELLS = ("sh", "bash", "/bin/sh", "/bin/bash")
@@ -46,12 +49,26 @@ class Invocation(NamedTuple):
     shell: str
     fallbacks: "Sequence[Invocation]" = ()
     """What `||` runs in its place. One that cannot be read has no words."""
+    is_excused: bool = False
+    """The text shrugs its failure off, as `|| true` does, and sends its output to no file or pipe."""
+
+
+@dataclass
+class _Simple:
+    """One program's part of a list or a pipe."""
+
+    words: Words = field(default_factory=list)
+    after: str = ""
+    """The operator before it."""
+    is_captured: bool = False
+    is_excused: bool = False
 
 
 def invocations(command: str, shell: str = "/bin/sh", depth: int = 0) -> Iterator[Invocation]:
     """It follows `sh -c` and the rubric's own scripts, never the agent's."""
     exported: dict[str, str] = {}
-    for given, alternatives in _simple_commands(command):
+    for simple, alternatives in _simple_commands(command):
+        given = simple.words
         if any(word.startswith(("PATH=", "PATH+=")) for one in (given, *(alternatives or ())) for word in one):
             return
         words, own = _unwrapped(given)
@@ -61,10 +78,11 @@ def invocations(command: str, shell: str = "/bin/sh", depth: int = 0) -> Iterato
             continue
         if alternatives is not None:
             fallbacks = [Invocation(other, exported | more, shell) for other, more in map(_unwrapped, alternatives)]
-            yield Invocation(words, settings, shell, fallbacks)
+            yield Invocation(words, settings, shell, fallbacks, simple.is_excused)
             if depth < _MAX_DEPTH and not fallbacks:
                 for inner in invocations(*_script(words), depth + 1):
-                    yield inner._replace(settings=settings | inner.settings)
+                    is_excused = inner.is_excused and not simple.is_captured
+                    yield inner._replace(settings=settings | inner.settings, is_excused=is_excused)
         if words[0] in _UNFORESEEABLE:
             return
 
@@ -81,28 +99,37 @@ def _unwrapped(words: Words) -> tuple[Words, dict[str, str]]:
     return words, settings
 
 
-def _simple_commands(command: str) -> Iterator[tuple[Words, list[Words] | None]]:
+def _simple_commands(command: str) -> Iterator[tuple[_Simple, list[Words] | None]]:
     """Each with those that `||` offers in its place, or with None if it is itself such an offer."""
-    chain: list[Words] = [[]]
+    chain = [_Simple()]
     alternatives: list[int] = []
     position = 0
     while True:
         token = _TOKEN.match(command, position)
-        if token is None or (token["operator"] in (";", "&", "\n") and chain[-1]):
-            for place, words in enumerate(chain):
+        if token is None or (token["operator"] in (";", "&", "\n") and chain[-1].words):
+            _excuse(chain)
+            for place, simple in enumerate(chain):
                 may_not_run = bool(alternatives) and place >= alternatives[0]
-                if words:
-                    yield words, None if may_not_run else [chain[other] for other in alternatives]
+                if simple.words:
+                    yield simple, None if may_not_run else [chain[other].words for other in alternatives]
             if token is None:
                 return
-            chain, alternatives = [[]], []
+            chain, alternatives = [_Simple()], []
         elif token["word"]:
-            chain[-1] += shlex.split(token["word"])
-        elif token["operator"] and chain[-1]:
-            chain.append([])
+            chain[-1].words += shlex.split(token["word"])
+        elif token["redirection"]:
+            chain[-1].is_captured |= not _KEEPS_NOTHING.fullmatch(token["redirection"])
+        elif token["operator"] and chain[-1].words:
+            chain[-1].is_captured |= token["operator"] == "|"
+            chain.append(_Simple(after=token["operator"]))
             if token["operator"] == "||" and not _GIVES_UP.match(command, token.end()):
                 alternatives.append(len(chain) - 1)
         position = token.end()
+
+
+def _excuse(chain: list[_Simple]) -> None:
+    if chain[-1].after == "||" and chain[-1].words and chain[-1].words[0] in _SHRUGS:
+        chain[-2].is_excused = not chain[-2].is_captured and not chain[-1].is_captured
 
 
 def _script(words: Words) -> tuple[str, str]:

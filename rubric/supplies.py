@@ -22,6 +22,12 @@ _TOOL_MODULES = frozenset(
     {"pytest", "nose2", "tox", "nox", "coverage", "pip", "build"}
     | {"mypy", "pyright", "ruff", "flake8", "pyflakes", "pycodestyle", "pylint", "bandit", "black", "isort"}
 )
+# These build, run or test the work. A rubric ignores their failure in order to grade what they leave behind.
+_MAKERS = re.compile(
+    r"pytest|nose2|tox|nox|coverage|jest|vitest|mocha|build|[cg]?make|ninja|cc|gcc|g\+\+|clang(\+\+)?|rustc|cargo|go|tsc"
+    r"|javac?|mvn|gradle|dotnet|python[\d.]*|pip3?|uv|node|np[mx]|yarn|ruby|perl|php|Rscript|(pdf|xe|lua)latex|latexmk"
+)
+_CLOSING_WORDS = ("echo", "printf", "true", ":", "exit")
 _ABSENT = 73
 _FIND_MODULE = f"import sys, importlib.util as u; sys.exit(0 if u.find_spec(sys.argv[1]) else {_ABSENT})"
 _SECONDS = 30
@@ -40,13 +46,13 @@ class Supplies:
 
     def __init__(self, checks: list[Check], scene: Scene) -> None:
         self._scene = scene
-        self._needs = {command: list(_needs(command)) for command in {check.command for check in checks}}
+        self._needs = {key: list(_needs(*key)) for key in set(map(_command_of, checks))}
         needed = {tool for needs in self._needs.values() for tools in needs for tool in tools}
         self._not_in_image = {tool for tool in needed if _is_absent(tool, in_image=True)}
 
     def lacks(self, check: Check) -> str | None:
         """Why a criterion cannot be graded here, with the fix."""
-        for tools in self._needs[check.command]:
+        for tools in self._needs[_command_of(check)]:
             # The rubric may have supplied it since.
             if all(tool in self._not_in_image and _is_absent(tool, in_image=False) for tool in tools):
                 tool = tools[0]
@@ -71,14 +77,23 @@ class Supplies:
         return None
 
 
-def _needs(command: str) -> Iterator[list[_Tool]]:
+def _command_of(check: Check) -> tuple[str, bool]:
+    return check.command, check.built_in != "command_succeeds"
+
+
+def _needs(command: str, judges_output: bool) -> Iterator[list[_Tool]]:
     """Each is the tools of which any one will do."""
     has_installed = False
-    for invocation in invocations(command):
+    invoked = list(invocations(command))
+    # Where the output is judged, it is taken to come from the last program that has to work, or from those after it.
+    speakers = (place for place, one in enumerate(invoked) if not one.is_excused and one.words[0] not in _CLOSING_WORDS)
+    heard_from = max(speakers, default=0) if judges_output else len(invoked)
+    for place, invocation in enumerate(invoked):
         tools = [_tool(one) for one in (invocation, *invocation.fallbacks)]
         # What an install was to bring may be the agent's own program, unless it is a well-known tool.
         known = [tool for tool in tools if tool and (not has_installed or _is_well_known(tool))]
-        if len(known) == len(tools):
+        is_optional = invocation.is_excused and place < heard_from and not any(map(_is_a_maker, known))
+        if len(known) == len(tools) and not is_optional:
             yield known
         has_installed |= any("install" in one.words for one in (invocation, *invocation.fallbacks))
 
@@ -100,6 +115,10 @@ def _python_path(given: str) -> str:
 
 def _is_well_known(tool: _Tool) -> bool:
     return (tool.module or tool.program) in _TOOL_MODULES
+
+
+def _is_a_maker(tool: _Tool) -> bool:
+    return bool(_MAKERS.fullmatch(tool.module or tool.program))
 
 
 def _is_absent(tool: _Tool, *, in_image: bool) -> bool:

@@ -59,6 +59,24 @@ def test_a_tool_that_the_sandbox_lacks_is_a_failure_and_what_the_agent_did_is_a_
     assert "runs python3 -m nose2" in criteria[3]["error"] and "name an image" in criteria[3]["error"]
 
 
+def test_a_missing_tool_whose_result_nothing_uses_is_optional(project):
+    passes = ["absent-tool . || true", "cd . && absent-tool 2>/dev/null || :", "absent-tool || echo skipped"]
+    passes += ["sh -c 'absent-tool >/dev/null 2>&1 || true'"]
+    misses = ["absent-tool . || true; test -e absent"]
+    lacking = ["absent-tool > log || true", "absent-tool | cat || true", "absent-tool && touch made || true"]
+    lacking += ["nose2 || true", "absent-tool || echo 0 >score", "sh -c 'absent-tool || true' | cat"]
+    lacking += ["absent-tool || echo no && exit 1", "absent-tool || true; absent-tool"]
+    checks = [f"rk.command_succeeds({command!r})" for command in (*passes, *misses, *lacking)]
+    printing = ["absent-tool || true; cat a", "absent-tool || true", "absent-tool || echo FAIL; echo done"]
+    checks += [f"rk.command_output_contains({command!r}, '6')" for command in printing]
+    write(
+        project.judge(criteria=None, reads=["workspace"]) / "checks.py", "\n".join(["import rewardkit as rk", *checks])
+    )
+    project.trial(files={"a": "6"})
+    values = [one["value"] for one in project.judged("--sandbox", "local", code=1)["criteria"]]
+    assert values == [1] * len(passes) + [0] + [None] * len(lacking) + [1, None, None]
+
+
 def test_graded_code_cannot_hide_a_tool_that_the_image_has(project):
     checks = "import rewardkit as rk\n" + 'rk.command_succeeds("PYTHONPATH=/app python3 -m pip --version")\n' * 2
     write(project.judge(criteria=None, reads=["workspace"]) / "checks.py", checks)
