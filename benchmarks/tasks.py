@@ -10,6 +10,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,15 +25,21 @@ from support.trials import write
 
 TRIALS = 8
 TARGET = 1.10
+NOT_JUDGED = {"status": None, "cause": "not judged", "detail": "there is no judgment"}
 
 
 def hemra_seconds(project, name):
     began = time.perf_counter()
-    project.hemra("run", "examples/run.toml", "--name", name)
+    process = project.start("run", "examples/run.toml", "--name", name)
+    said = process.communicate()[1]
     seconds = time.perf_counter() - began
+    if process.returncode not in (0, 1):
+        sys.exit(f"hemra run ended with code {process.returncode}:\n{said}")
     rows = project.export(name).values()
-    statuses = [(row["status"], row["judges"]["quality"]["status"]) for row in rows]
-    assert statuses == [("scored", "scored")] * TRIALS, rows
+    results = [(row["trial"], row) for row in rows]
+    results += ((f"{row['trial']}, its judge", row["judges"].get("quality") or NOT_JUDGED) for row in rows)
+    unscored = [f"{who}: {one['cause']}: {one['detail']}" for who, one in results if one["status"] != "scored"]
+    require_scores("hemra run", len(rows), unscored, said + (project.store / "runs" / name / "harbor.log").read_text())
     return seconds
 
 
@@ -48,11 +55,23 @@ def harbor_seconds(project, name, url):
     }
     command = ["harbor", "run", "--quiet", "--yes", "--config", write(project.folder / "job.json", config)]
     began = time.perf_counter()
-    subprocess.run(command, cwd=project.folder, env=project.env, check=True, capture_output=True)
+    ended = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
     seconds = time.perf_counter() - began
     results = [json.loads(file.read_text()) for file in project.folder.glob(f"jobs/{name}/*/result.json")]
-    assert [result["verifier_result"]["rewards"]["quality"] for result in results] == [1] * TRIALS
+    unscored = [
+        f"{result['trial_name']}: {(result['exception_info'] or {}).get('exception_message') or rewards}"
+        for result in results
+        if (rewards := (result["verifier_result"] or {}).get("rewards") or {}).get("quality") != 1
+    ]
+    require_scores("harbor run", len(results), unscored, ended.stdout + ended.stderr)
     return seconds
+
+
+def require_scores(program, trials, unscored, output):
+    """The job's folder is about to be deleted, so all that explains a lost trial is printed."""
+    if unscored or trials != TRIALS:
+        heading = f"{program} left {trials} of {TRIALS} trials, and not a score for each, so its time does not count:"
+        sys.exit("\n".join([heading, *unscored, "Its output ends:", output[-3000:]]))
 
 
 def main():
