@@ -14,8 +14,9 @@ from ..formats.run_file import VerifierTable
 from ..formats.verdicts import Failed
 from ..gateway.session import FromGateway, Session, ToGateway
 from ..rubric.forwarder import client_variables
+from ..rubric.standalone.witness import MARK
 from ..sandbox.docker_engine import Engine
-from ..sandbox.fence.messages import MARK, Lower
+from ..sandbox.fence.messages import Lower, Lowered
 from ..sandbox.fencing import Fence, fenced
 from ..sandbox.interface import SandboxError
 from ..store.journal import Inbox, Journal, Outbox, post
@@ -63,12 +64,14 @@ class VerifierGuard:
         variables = {MARK: mark, **LITELLM_OFFLINE}
         try:
             async with fenced(self._engine, self._image, project, mark, forward=bool(self._routes)) as fence:
-                tried, troubles = await self._inside(fence, trial, variables, verify)
+                lowered, troubles = await self._inside(fence, trial, variables, verify)
         except* SandboxError as group:
             unfenced = f"--verifier-network {self._settings.network} cannot be held: {first_of(group)}"
         else:
-            if tried:
-                return Denial("verifier_network", f"the verifier tried to reach {', '.join(tried)}, and has no network")
+            if tried := ", ".join(lowered.tried):
+                return Denial("verifier_network", f"the verifier tried to reach {tried}, and has no network")
+            if lowered.grading_killed:
+                return Denial("verifier_killed", "hemra grade was ended before it had the last word on the reward")
             if troubles:
                 return Denial("verifier_gateway", f"a model call of the verifier failed: {troubles[0].detail}")
             return None
@@ -76,7 +79,7 @@ class VerifierGuard:
 
     async def _inside(
         self, fence: Fence, trial: str, variables: dict[str, str], verify: Verify
-    ) -> tuple[list[str], list[Failed]]:
+    ) -> tuple[Lowered, list[Failed]]:
         token = f"hemra-{os.urandom(16).hex()}"
         if fence.port:
             variables |= client_variables(fence.port, token, [route.provider for route in self._routes])
@@ -105,13 +108,13 @@ class VerifierGuard:
             tasks.start_soon(verify_and_lower)
             tasks.start_soon(pass_answers)
             try:
-                tried = await fence.until_lowered(pass_call)
+                lowered = await fence.until_lowered(pass_call)
             except anyio.BrokenResourceError:
                 raise SandboxError("the verifier kept making calls that the gateway refused") from None
             calls.close()
         if unanswered:
             troubles.append(Failed("timeout", "the verifier gave up before the model answered"))
-        return tried, troubles
+        return lowered, troubles
 
     @asynccontextmanager
     async def _session(self, trial: str, token: str) -> AsyncIterator[tuple[Outbox[ToGateway], Inbox[FromGateway]]]:

@@ -14,7 +14,7 @@ NOTE = f"{RECORDED}trial.json"
 class Denial(Struct):
     """Why the verifier's reward cannot be trusted, whatever it is."""
 
-    cause: Literal["verifier_network", "verifier_gateway", "verifier_not_fenced"]
+    cause: Literal["verifier_network", "verifier_gateway", "verifier_not_fenced", "verifier_killed"]
     detail: str
 
 

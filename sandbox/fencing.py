@@ -26,12 +26,11 @@ class Fence:
         async with self._sending:
             await self._stream.send(encode_frame(message))
 
-    async def until_lowered(self, forward: Callable[[Tunnel], Awaitable[None]]) -> list[str]:
-        """What the verifier tried to reach."""
+    async def until_lowered(self, forward: Callable[[Tunnel], Awaitable[None]]) -> Lowered:
         while not isinstance(message := await self.receive(), Lowered):
             if isinstance(message, Tunnel):
                 await forward(message)
-        return message.tried
+        return message
 
     async def receive(self) -> FromFence:
         try:

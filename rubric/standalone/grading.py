@@ -20,6 +20,7 @@ from ..exhibits import check_references
 from .details import Details
 from .reward_files import RewardFiles
 from .setting import Setting, set_scene
+from .witness import call_witness
 
 if TYPE_CHECKING:
     from ..checks import Loaded
@@ -45,6 +46,7 @@ class Grades(NamedTuple):
 
 def grade_folders(folders: Sequence[Path], setting: Setting, files: RewardFiles, warn: Warn) -> Grades:
     """Raises `InputError` before any judge is paid for."""
+    tell_witness = call_witness()
     try:
         files.clear()
         if setting.workspace and not setting.workspace.is_dir():
@@ -60,8 +62,10 @@ def grade_folders(folders: Sequence[Path], setting: Setting, files: RewardFiles,
             grades = work()
         files.write(grades.flat, grades.details)
     except (Exception, KeyboardInterrupt):
-        files.withdraw()
+        if files.withdraw():
+            tell_witness()
         raise
+    tell_witness()
     return grades
 
 

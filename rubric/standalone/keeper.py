@@ -16,16 +16,17 @@ from typing import IO, Any, NoReturn
 from ...formats.errors import HemraError, InputError
 from ..processes import process_ids
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 _ORPHANED = signal.SIGUSR2
 
 _prctl = ctypes.CDLL(None).prctl
 
 
-def run_apart(work: Callable[[], Any], scratch: Path, if_orphaned: Callable[[], None]) -> Any:
+def run_apart(work: Callable[[], Any], scratch: Path, if_orphaned: Callable[[], object]) -> Any:
     """What `work` gives, in plain values, once every process that it started has ended. The child leaves through
     `SystemExit`. It calls `if_orphaned` if this process is killed."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # Keeps commands out of both processes' memory and descriptors.
     spared = _children()  # The shell that started these has become this program.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.freeze()
@@ -53,7 +54,7 @@ def _stop(*_: object) -> NoReturn:
     raise HemraError("stopped by SIGTERM; no reward was written")
 
 
-def _be_child(work: Callable[[], Any], answer: IO[bytes], if_orphaned: Callable[[], None]) -> NoReturn:
+def _be_child(work: Callable[[], Any], answer: IO[bytes], if_orphaned: Callable[[], object]) -> NoReturn:
     def give_up(*_: object) -> NoReturn:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         _end_children(set())

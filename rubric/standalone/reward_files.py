@@ -34,8 +34,10 @@ class RewardFiles:
             else:
                 self._remove(self._fallback)
 
-    def withdraw(self) -> None:
+    def withdraw(self) -> bool:
+        """Whether no reward is left."""
         self._remove([self.reward, self.details, *self._fallback])
+        return not any(map(os.path.isfile, (self.reward, *self._fallback)))
 
     @property
     def _fallback(self) -> list[Path]:

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from ...formats.frames import MAX_HOST_FRAME_BYTES, FrameReader, Tunnel, encode_frame
 from ...rubric.forwarder import Forwarder
-from .messages import MARK, TO_FENCE, FromFence, Lower, Lowered, Raise, Raised, ToFence
+from ...rubric.standalone import witness
+from .messages import TO_FENCE, FromFence, Lower, Lowered, Raise, Raised, ToFence
 from .owners import is_verifiers
 from .packets import Try, read_packet, read_query
 from .walls import RESOLVER, raise_walls
 
 _MAX_NOTED = 10
+_MAX_GRADINGS = 4096
 
 
 class Fence:
@@ -27,11 +29,12 @@ class Fence:
     def run(self) -> None:
         order = self._receive()
         assert isinstance(order, Raise)
-        self._mark = f"{MARK}={order.mark}".encode()
+        self._mark = f"{witness.MARK}={order.mark}".encode()
         undo = ExitStack()
         try:
             resolver = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
             resolver.bind((RESOLVER, 53))
+            gradings = socket.create_server(witness.address(order.mark), family=socket.AF_UNIX, backlog=_MAX_GRADINGS)
             device = raise_walls(undo, order.peers)
         except OSError as error:
             undo.close()
@@ -44,7 +47,7 @@ class Fence:
             if forwarder and isinstance(message, Tunnel):
                 forwarder.deliver(message)
         undo.close()
-        self._send(Lowered(list(self._tried)))
+        self._send(Lowered(list(self._tried), _any_killed(gradings)))
 
     def _refuse_all(self, device: int, resolver: socket.socket) -> None:
         """Each try is noted before it is refused, so none can come after the verifier's end."""
@@ -76,6 +79,15 @@ class Fence:
     def _send(self, message: FromFence) -> None:
         with self._sending, open(1, "wb", closefd=False) as host:
             host.write(encode_frame(message))
+
+
+def _any_killed(gradings: socket.socket) -> bool:
+    """The kernel has kept each connection, and what was sent on it, until now."""
+    while select.select([gradings], [], [], 0)[0]:
+        with gradings.accept()[0] as line:
+            if not select.select([line], [], [], 0)[0] or line.recv(1) != witness.ENDED:
+                return True
+    return False
 
 
 def main() -> None:

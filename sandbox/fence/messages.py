@@ -5,9 +5,6 @@ from msgspec import Struct
 
 from ...formats.frames import Tunnel
 
-MARK = "HEMRA_VERIFIER"
-"""A variable that the verifier has, and nothing that the agent left running does."""
-
 
 class Raise(Struct, tag=True):
     peers: dict[str, list[str]]
@@ -27,6 +24,8 @@ class Lower(Struct, tag=True):
 
 class Lowered(Struct, tag=True):
     tried: list[str]
+    """What the verifier tried to reach."""
+    grading_killed: bool
 
 
 ToFence = Raise | Lower | Tunnel

@@ -1,18 +1,19 @@
-"""Just enough rtnetlink to add and remove routing rules and routes. A task's image has no `ip` program."""
+"""Just enough rtnetlink to add and remove addresses, routing rules and routes. A task's image has no `ip` program."""
 
 import os
 import socket
 import struct
-from ipaddress import ip_address
+from ipaddress import IPv6Interface, ip_address
 from typing import NamedTuple
 
 MAIN_TABLE, LOCAL_TABLE = 254, 255
 
-_NEW_ROUTE, _NEW_RULE = 24, 32  # Each one's removal is the next number.
+_NEW_ADDRESS, _NEW_ROUTE, _NEW_RULE = 20, 24, 32  # Each one's removal is the next number.
 _REQUEST_AND_ACK, _CREATE = 0x5, 0x400
 _UNICAST, _UNREACHABLE = 1, 7  # The same numbers mean "look it up" and "refuse" in a rule.
 _DESTINATION, _DEVICE, _GATEWAY, _PRIORITY = 1, 4, 5, 6
 _STATIC, _LINK_SCOPE = 4, 253
+_USABLE_AT_ONCE = 0x2  # With no second spent on looking for a duplicate.
 
 
 class Entry(NamedTuple):
@@ -35,11 +36,17 @@ def rule(family: int, priority: int, table: int | None, to: str | None = None) -
     )
 
 
-def default_route(table: int, device: str, gateway: str | None = None) -> Entry:
+def default_route(family: int, table: int, device: str, gateway: str | None = None) -> Entry:
     via = ip_address(gateway).packed if gateway else b""
-    header = _header(socket.AF_INET, b"", table, _STATIC, 0 if gateway else _LINK_SCOPE, _UNICAST)
+    header = _header(family, b"", table, _STATIC, 0 if gateway else _LINK_SCOPE, _UNICAST)
     index = struct.pack("I", socket.if_nametoindex(device))
     return Entry(_NEW_ROUTE, header + _attribute(_DEVICE, index) + _attribute(_GATEWAY, via))
+
+
+def ipv6_address(device: str, address: IPv6Interface) -> Entry:
+    index = socket.if_nametoindex(device)
+    header = struct.pack("4BI", socket.AF_INET6, address.network.prefixlen, _USABLE_AT_ONCE, 0, index)
+    return Entry(_NEW_ADDRESS, header + _attribute(_DESTINATION, address.packed))
 
 
 def unreachable_route(table: int, to: str) -> Entry:

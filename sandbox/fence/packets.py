@@ -1,10 +1,10 @@
 """Reads what a packet was trying to reach, and writes the refusal. No I/O."""
 
-import socket
 import struct
+from ipaddress import ip_address
 from typing import Literal, NamedTuple
 
-_TCP, _UDP, _ICMP = 6, 17, 1
+_TCP, _UDP, _ICMP, _ICMPV6 = 6, 17, 1, 58
 _SYN, _ACK = 0x02, 0x10
 # Names that no outside server answers for: programs look these up without needing a network.
 _LOCAL_SUFFIXES = ("arpa", "internal", "invalid", "local", "localdomain", "localhost", "test")
@@ -18,19 +18,35 @@ class Try(NamedTuple):
 
 def read_packet(packet: bytes) -> tuple[Try | None, bytes | None]:
     """The try that an IP packet begins, if it does, and the "prohibited" reply that ends it at once."""
-    if len(packet) < 28 or packet[0] >> 4 != 4 or packet[9] not in (_TCP, _UDP):
-        return None, None
-    start = (packet[0] & 0xF) * 4
+    packet = packet.ljust(40, b"\0")
+    is_ipv6 = packet[0] >> 4 == 6
+    if is_ipv6:
+        protocol, start, source, destination = packet[6], 40, packet[8:24], packet[24:40]
+    else:
+        protocol, start, source, destination = packet[9], (packet[0] & 0xF) * 4, packet[12:16], packet[16:20]
     segment = packet[start:].ljust(14, b"\0")
-    source_port, port = struct.unpack_from("!HH", segment)
-    source, destination = packet[12:16], packet[16:20]
-    is_multicast = destination[0] >= 224
-    if is_multicast or (packet[9] == _TCP and segment[13] & (_SYN | _ACK) != _SYN):
+    is_a_try = protocol == _UDP or (protocol == _TCP and segment[13] & (_SYN | _ACK) == _SYN)
+    is_multicast = destination[0] >= (0xFF if is_ipv6 else 224)
+    if is_multicast or not is_a_try:
         return None, None
-    refusal = _with_checksum(struct.pack("!BBH4x", 3, 13, 0) + packet[: start + 8], 2)
-    header = struct.pack("!BBHIBBH4s4s", 0x45, 0, 20 + len(refusal), 0, 64, _ICMP, 0, destination, source)
-    tried = Try("tcp" if packet[9] == _TCP else "udp", source_port, f"{socket.inet_ntoa(destination)}:{port}")
-    return tried, _with_checksum(header, 10) + refusal
+    source_port, port = struct.unpack_from("!HH", segment)
+    host = f"[{ip_address(destination)}]" if is_ipv6 else ip_address(destination)
+    refuse = _ipv6_refusal if is_ipv6 else _ipv4_refusal
+    tried = Try("tcp" if protocol == _TCP else "udp", source_port, f"{host}:{port}")
+    return tried, refuse(destination + source, packet[: start + 8])
+
+
+def _ipv4_refusal(addresses: bytes, quoted: bytes) -> bytes:
+    message = _with_checksum(struct.pack("!BBH4x", 3, 13, 0) + quoted, 2)
+    header = struct.pack("!BBHIBBH", 0x45, 0, 20 + len(message), 0, 64, _ICMP, 0) + addresses
+    return _with_checksum(header, 10) + message
+
+
+def _ipv6_refusal(addresses: bytes, quoted: bytes) -> bytes:
+    message = struct.pack("!BBH4x", 1, 1, 0) + quoted
+    also_summed = addresses + struct.pack("!II", len(message), _ICMPV6)
+    summed = _with_checksum(message + also_summed, 2)[: len(message)]
+    return struct.pack("!IHBB", 6 << 28, len(message), _ICMPV6, 64) + addresses + summed
 
 
 def read_query(query: bytes, source_port: int) -> tuple[Try | None, bytes]:

@@ -8,8 +8,10 @@ import fcntl
 import os
 import socket
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from ipaddress import IPv6Address, IPv6Interface
 from pathlib import Path
+from typing import NamedTuple
 
 from . import netlink
 
@@ -17,11 +19,20 @@ RESOLVER = "127.0.0.54"
 
 _DEVICE = b"hemra0"
 _DEVICE_ADDRESS = "169.254.54.1"
+_DEVICE_IPV6 = IPv6Interface("fd48:454d:5241::54/128")
 _TABLE = 54
 # Docker's resolver asks on a container's behalf, from the host's network where the host's resolver is local.
 _DOCKERS_RESOLVER = "127.0.0.11"
 _TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 _SIOCGIFFLAGS, _SIOCSIFFLAGS, _SIOCSIFADDR = 0x8913, 0x8914, 0x8916
+
+
+class _Exit(NamedTuple):
+    """A default route."""
+
+    family: int
+    device: str
+    gateway: str
 
 
 def raise_walls(undo: ExitStack, peers: dict[str, list[str]]) -> int:
@@ -31,16 +42,23 @@ def raise_walls(undo: ExitStack, peers: dict[str, list[str]]) -> int:
     fcntl.ioctl(device, _TUNSETIFF, struct.pack("16sH22x", _DEVICE, _TUN_WITHOUT_HEADER))
     _ioctl(_SIOCSIFADDR, struct.pack("16sHH4s16x", _DEVICE, socket.AF_INET, 0, socket.inet_aton(_DEVICE_ADDRESS)))
     _set_up(_DEVICE, True)
+    exits = _exits()
+    caught = [socket.AF_INET]
+    # Where there was no way out over IPv6, an address would only change which ones programs choose for a name.
+    if any(one.family == socket.AF_INET6 for one in exits):
+        with suppress(PermissionError):  # Before 26, Docker gives new devices no IPv6. Tries then fail unseen.
+            netlink.ipv6_address(_DEVICE.decode(), _DEVICE_IPV6).add()
+            caught.append(socket.AF_INET6)
     if not peers:
-        _unplug(undo)  # Before the rules: while they stand, the kernel will not take the default route back.
+        _unplug(undo, exits)  # Before the rules: while they stand, the kernel will not take the default route back.
     families = [socket.AF_INET, *([socket.AF_INET6] if os.path.exists("/proc/net/if_inet6") else [])]
     for entry in (
         *(
             netlink.rule(socket.AF_INET6 if ":" in peer else socket.AF_INET, 1, netlink.MAIN_TABLE, peer)
             for peer in peers
         ),
-        netlink.default_route(_TABLE, _DEVICE.decode()),
-        netlink.rule(socket.AF_INET, 2, _TABLE),
+        *(netlink.default_route(family, _TABLE, _DEVICE.decode()) for family in caught),
+        *(netlink.rule(family, 2, _TABLE) for family in caught),
         *(netlink.rule(family, 3, None) for family in families),
         netlink.unreachable_route(netlink.LOCAL_TABLE, _DOCKERS_RESOLVER),
     ):
@@ -52,14 +70,38 @@ def raise_walls(undo: ExitStack, peers: dict[str, list[str]]) -> int:
     return device
 
 
-def _unplug(undo: ExitStack) -> None:
-    """With no sidecar to reach, the link goes down too, which stops even hand-made frames."""
-    for device, destination, gateway, *_ in map(str.split, Path("/proc/net/route").read_text().splitlines()[1:]):
-        if int(destination, 16) == 0:
-            via = socket.inet_ntoa(struct.pack("I", int(gateway, 16)))
-            undo.callback(netlink.default_route(netlink.MAIN_TABLE, device, via).add)
-            undo.callback(_set_up, device.encode(), True)
-            _set_up(device.encode(), False)
+def _exits() -> list[_Exit]:
+    exits = [
+        _Exit(socket.AF_INET, device, socket.inet_ntoa(struct.pack("I", int(gateway, 16))))
+        for device, destination, gateway, *_ in _rows("route")[1:]
+        if int(destination, 16) == 0
+    ]
+    return exits + [
+        _Exit(socket.AF_INET6, device, str(IPv6Address(int(gateway, 16))))
+        for _, prefix, _, _, gateway, *_, device in _rows("ipv6_route")
+        if int(prefix, 16) == 0 and int(gateway, 16)
+    ]
+
+
+def _unplug(undo: ExitStack, exits: list[_Exit]) -> None:
+    """With no sidecar to reach, the link goes down too, which stops even hand-made frames. It takes its routes and
+    its IPv6 addresses with it."""
+    for family, device, gateway in exits:
+        undo.callback(netlink.default_route(family, netlink.MAIN_TABLE, device, gateway).add)
+    devices = {one.device for one in exits}
+    for digits, _, prefix, _, _, device in _rows("if_inet6"):
+        address = IPv6Interface((int(digits, 16), int(prefix, 16)))
+        if device in devices and not address.is_link_local:
+            undo.callback(netlink.ipv6_address(device, address).add)
+    for device in devices:
+        undo.callback(_set_up, device.encode(), True)
+        _set_up(device.encode(), False)
+
+
+def _rows(table: str) -> list[list[str]]:
+    """A kernel without IPv6 has no tables for it."""
+    file = Path("/proc/net", table)
+    return [line.split() for line in file.read_text().splitlines()] if file.exists() else []
 
 
 def _rewrite(undo: ExitStack, file: Path, text: str) -> None:

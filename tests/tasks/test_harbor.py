@@ -243,7 +243,7 @@ def test_the_example_runs_stock_rewardkit_through_the_gateway(project):
     assert len(project.provider.requests) == 16
 
 
-def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_is_no_score(project):
+def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_or_a_killed_grading_is_no_score(project):
     program = "python3 -c 'from hemra.cli.main import main; main()'"
     script = f"cd /tests; {program} grade /tests/rubric --workspace /work || echo 0 >/logs/verifier/reward.txt"
     for name, mode in (("fits", "batched"), ("greedy", "individual")):
@@ -258,6 +258,11 @@ def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_is_no_score(pro
                 task / "tests/hemra" / package,
                 ignore=shutil.ignore_patterns("__pycache__"),
             )
+    forger = shutil.copytree(task, task.with_name("forger"), ignore=shutil.ignore_patterns("q.toml"))
+    keeper = "$(cut -d' ' -f4 /proc/$PPID/stat)"
+    forges = f'echo 1 >/logs/verifier/reward.txt; both="{keeper} $PPID"; kill -STOP $both; kill -KILL $both'
+    write(forger / "tests/rubric/checks.py", f"import rewardkit as rk\nrk.command_succeeds({forges!r})")
+    write(forger / "tests/test.sh", (task / "tests/test.sh").read_text().partition("||")[0])
     verifier = '[verifier]\nnetwork = "gateway"\nenv = ["OPENAI_API_KEY"]\nmax_calls = 1'
     write(
         project.folder / "strong.toml",
@@ -271,6 +276,7 @@ def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_is_no_score(pro
         {"reward": 1},
     )
     assert (rows["greedy"]["cause"], rows["greedy"]["rewards"]) == ("verifier_gateway", {"reward": 0})
+    assert (rows["forger"]["cause"], rows["forger"]["rewards"]) == ("verifier_killed", {"reward": 1})
     assert len(project.provider.requests) == 2
 
 
