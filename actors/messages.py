@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..formats.places import Read
 from ..sandbox.documents import Document
-from ..sandbox.evidence import Survey
+from ..sandbox.survey import Survey
 from ..store.journal import Journal
 from ..store.records import Judgment, Trial
 from ..store.run import JudgmentRow

@@ -14,8 +14,8 @@ from ..formats.secrets import Redactor
 from ..formats.trial_folder import TrialFolder, printable
 from ..formats.verdicts import PASSING_CAUSES
 from ..sandbox.documents import DOCUMENTS, Document
-from ..sandbox.evidence import survey
 from ..sandbox.interface import SandboxError
+from ..sandbox.survey import survey
 from ..store.journal import Inbox, Journal, Outbox, post
 from ..store.records import JudgeApplied, Trial, Withdrawn
 from ..store.run import JudgmentRow, StoredRun
@@ -211,11 +211,9 @@ class Scheduler:
             history = run.stored.earlier(applied, trial.id)
             if history and history.cause not in PASSING_CAUSES:
                 return None
-        found = survey(trial, TrialFolder(trial.folder, self._redactor), judge.reads, self._policy.tasks)
-        has_same_files = stamp is not None and stamp.partition("+")[0] == found.stamp
-        if material := judge.for_task(trial.task).material:
-            found = found._replace(stamp=f"{found.stamp}+{material}")
-        is_same = has_same_files if keep_history else stamp == found.stamp
+        folder = TrialFolder(trial.folder, self._redactor)
+        found = survey(trial, folder, judge.for_task(trial.task), self._policy.tasks, stamp)
+        is_same = found.has_files_of(stamp) if keep_history else stamp == found.stamp
         # A skip costs nothing, and what it lacked may since have been kept for another judge.
         if latest and is_same and latest.status != "skipped" and self._is_settled(latest, judge):
             return None

@@ -15,6 +15,7 @@ from ..gateway.line import ProviderStop
 from ..gateway.session import Session
 from ..sandbox.evidence import Evidence, collect
 from ..sandbox.interface import SandboxError, Sandboxes
+from ..sandbox.survey import SurveyedFolder
 from ..store.journal import Inbox, Outbox, post
 from ..store.records import Caller, Judgment, Reused
 from ..store.run import JudgmentRow
@@ -62,12 +63,14 @@ class Supervisor:
     async def _settle(self, assignment: Assignment) -> Judgment | None:
         trial, began = assignment.trial, time.time()
         judge = self._judge.for_task(trial.task)
-        evidence, is_deleted = await self._gather(judge, assignment)
+        folder = SurveyedFolder(trial, self._redactor, assignment.survey)
+        evidence, is_deleted = await self._gather(judge, assignment, folder)
+        stamp = folder.survey.stamp
         digest = f"{evidence.cause}: {evidence.detail}" if isinstance(evidence, Skipped) else evidence.digest
         if judge.material:
             digest += f"+{judge.material}"
         if earlier := _still_holding(assignment.reusable, digest, judge.material, is_deleted):
-            await self._reuse(assignment, earlier)
+            await self._reuse(assignment, earlier, stamp)
             return None
         attempts = [os.urandom(10).hex() for _ in range(_MOST_WORKERS)]
         record = partial(
@@ -76,7 +79,7 @@ class Supervisor:
             judge=self._judge.name,
             fingerprint=self._fingerprint,
             digest=digest,
-            stamp=assignment.survey.stamp,
+            stamp=stamp,
             limits=self._judge.limits,
             at=began,
         )
@@ -104,14 +107,15 @@ class Supervisor:
         await assignment.journal.commit(*evidence.records, judgment)
         return judgment
 
-    async def _gather(self, judge: Judge, assignment: Assignment) -> tuple[Evidence | Skipped, bool]:
+    async def _gather(
+        self, judge: Judge, assignment: Assignment, folder: TrialFolder
+    ) -> tuple[Evidence | Skipped, bool]:
         """Also whether what is lacking may simply have been deleted."""
         trial = assignment.trial
         if trial.status == "errored":
             return Skipped("trial_errored", trial.detail or ""), False
         if why_not := self._judge.why_not(trial.task):
             return Skipped("no_material", why_not), False
-        folder = TrialFolder(trial.folder, self._redactor)
         gather = partial(collect, judge, trial, folder, assignment.kept, self._tasks)
         try:
             is_small = assignment.survey.size < _READ_INLINE_BYTES
@@ -122,14 +126,14 @@ class Supervisor:
             gone = "" if folder.is_folder("") else f"{trial.folder} has gone: "
             return Skipped("not_recorded", gone + str(error)), not isinstance(error, Unusable)
 
-    async def _reuse(self, assignment: Assignment, earlier: JudgmentRow) -> None:
+    async def _reuse(self, assignment: Assignment, earlier: JudgmentRow, stamp: str) -> None:
         await assignment.journal.note(
             Reused(
                 attempt=earlier.attempt,
                 trial=earlier.trial,
                 judge=self._judge.name,
                 fingerprint=self._fingerprint,
-                stamp=assignment.survey.stamp,
+                stamp=stamp,
             )
         )
 

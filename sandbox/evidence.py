@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
@@ -11,44 +10,13 @@ from ..formats.frames import Brief, File, Verdict
 from ..formats.harbor import step_folders
 from ..formats.judge import Judge
 from ..formats.launched import RECORDED
-from ..formats.places import MAX_COLLECTED_BYTES, PLACES, Read, can_hold_evidence
+from ..formats.places import PLACES, Read, can_hold_evidence
 from ..formats.trial_folder import TrialFolder
 from ..formats.verdicts import EvidenceItem
 from ..store.records import Blob, Kept, Record, Trial
 from .artifacts import Artifact, Collected
-from .documents import DOCUMENTS, Document, Documents, instruction_files
+from .documents import DOCUMENTS, Document, Documents
 from .pictures import Pictures
-
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-# The memory that even an empty file takes while it is judged.
-_BYTES_PER_FILE = 1024
-
-
-class Survey(NamedTuple):
-    stamp: str
-    """Changes when any file that the evidence comes from does."""
-    size: int
-
-
-def survey(trial: Trial, folder: TrialFolder, reads: list[Read], tasks: Path | None) -> Survey:
-    """Looks at sizes and times only, so that a finished run is quick to repeat."""
-    steps = step_folders(trial.steps)
-    found = []
-    empty: list[str] = []
-    if any(read in DOCUMENTS for read in reads):
-        suffixes = (".json", *_IMAGE_SUFFIXES) if "trajectory" in reads else ".json"
-        listings = (folder.walk(f"{step}agent", deep=False) for step in steps)
-        found += [(name, status) for listing in listings for name, status in listing if name.endswith(suffixes)]
-    if "trajectory" in reads:  # Where ATIF keeps them. An agent's other folders can be vast.
-        found += (file for step in steps for file in folder.walk(f"{step}agent/images"))
-    if "artifacts" in reads or "workspace" in reads:
-        found += folder.walk(f"{steps[-1]}artifacts", empty=empty)
-    if "instruction" in reads or "workspace" in reads:
-        found += folder.walk(RECORDED.rstrip("/"))
-    if tasks and "instruction" in reads:
-        found += [("", tasks.stat()), *((str(file), file.stat()) for file in instruction_files(trial, tasks))]
-    size = sum(status.st_size + _BYTES_PER_FILE for _, status in found)
-    return Survey(folder.stamp(found, f"{trial.stamp}{empty}"), min(size, MAX_COLLECTED_BYTES))
 
 
 class Evidence:

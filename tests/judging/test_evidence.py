@@ -361,14 +361,29 @@ def test_a_changed_image_is_judged_again_and_one_that_went_with_its_job_is_not(p
     assert len(project.provider.requests) == 2 and pictures_shown(project) == ["second"]
 
 
-def test_an_image_in_another_folder_is_judged_again_once_the_trajectory_is_touched(project):
-    logs = project.trial(steps=[user([picture("shots/1.png")]), agent("Done.")]) / "agent"
+def test_whatever_a_trajectory_leads_to_is_judged_again_when_it_changes_and_is_not_read_otherwise(project):
+    ref = [{"trajectory_path": "sub/steps.json"}]
+    parts = [*map(picture, ["shots/é,+1.png", "link.png", "late/1", "nul\0.png"])]
+    logs = project.trial(steps=[user(parts), agent("Done.", "task", subagent_trajectory_ref=ref)]) / "agent"
+    (logs / "link.png").symlink_to("kept/1.png")
+    images = ["shots/é,+1.png", "kept/1.png"]
+    for name in images:
+        write(logs / name, PNG + b"first")
     project.judge(reads=["trajectory"])
-    for content in (b"first", b"first", b"second"):
-        write(logs / "shots/1.png", PNG + content)
-        (logs / "trajectory.json").touch()
+    project.run()
+    for name in (*images, "late/1"):
+        write(logs / name, PNG + b"second")
         project.run()
-    assert len(project.provider.requests) == 2 and pictures_shown(project) == ["second"]
+    write(logs / "sub/steps.json", trajectory(agent("THE-SUBAGENT")))
+    project.run()
+    assert len(project.provider.requests) == 5
+    assert pictures_shown(project) == ["second"] * 3 and "THE-SUBAGENT" in project.provider.requests[-1].text
+
+    log = project.store / "runs/strong/events.log"
+    size = log.stat().st_size
+    write(logs / "shots/unnamed.png", PNG)
+    project.run()
+    assert log.stat().st_size == size
 
 
 def test_a_multi_step_trial_gives_every_steps_story_and_the_last_steps_work(project):
