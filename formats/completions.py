@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from .providers import Api
+from .usage import read_usage
 from .verdicts import Failed
 
 _TAKES_EFFORT = re.compile(r"gpt-[5-9](?!.*-chat)|o\d|claude-\w+-([5-9]|4-[6-9])\b|claude-opus-4-5")
@@ -15,6 +16,8 @@ _NO_REASONING = re.compile(r"gpt-[34]")
 _TAKES_CACHE_KEY = re.compile(r"gpt-[4-9]|o\d")
 _TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _THINKING_BUDGETS = {"low": 1024, "medium": 2048}
+# No tokenizer puts two of these in one token.
+_WORD = re.compile(r"[^\W_]\S{0,15}")
 
 
 class Image(Struct, frozen=True):
@@ -95,6 +98,7 @@ class _Choice(Struct):
 
 class _ChatReply(Struct):
     choices: list[_Choice]
+    system_fingerprint: object = None
 
 
 class _MessagesReply(Struct):
@@ -106,15 +110,17 @@ _CHAT_REPLY = msgspec.json.Decoder(_ChatReply)
 _MESSAGES_REPLY = msgspec.json.Decoder(_MessagesReply)
 
 
-def read_text(api: Api, body: bytes) -> str | Failed:
+def read_text(api: Api, request: bytes, body: bytes) -> str | Failed:
     """The text of a reply that ended normally; anything else is a failure, whatever text it holds."""
     try:
         if api == "messages":
             reply = _MESSAGES_REPLY.decode(body)
             message, ending = _Message(reply.content), reply.stop_reason
         else:
-            choice = _CHAT_REPLY.decode(body).choices[0]
-            message, ending = choice.message, choice.finish_reason
+            chat = _CHAT_REPLY.decode(body)
+            message, ending = chat.choices[0].message, chat.choices[0].finish_reason
+            if chat.system_fingerprint == "fp_ollama" and (dropped := _dropped_text(request, body)):
+                return dropped
     except (ValueError, IndexError, RecursionError):
         return Failed("provider_error", f"the provider's reply is not a completion: {body[:200]!r}")
     if message.refusal or ending in ("refusal", "content_filter"):
@@ -128,3 +134,15 @@ def read_text(api: Api, body: bytes) -> str | Failed:
     if isinstance(message.content, list):
         return "".join(block.text for block in message.content if block.type == "text")
     return message.content or ""
+
+
+def _dropped_text(request: bytes, reply: bytes) -> Failed | None:
+    """Ollama refuses no prompt: it drops the parts that do not fit, the evidence first, and answers without them.
+    Only its count of tokens shows that."""
+    system, user = msgspec.json.decode(request)["messages"]
+    texts = [system["content"], *(part.get("text", "") for part in user["content"])]
+    words = sum(_WORD.subn("", text)[1] for text in texts)
+    if (usage := read_usage("chat", reply)) is None or usage.input >= words:
+        return None
+    read = f"Ollama read only {usage.input:,} tokens of a prompt of {words:,} words"
+    return Failed("too_long", f"{read}; raise OLLAMA_CONTEXT_LENGTH")

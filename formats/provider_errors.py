@@ -20,6 +20,7 @@ _NO_CREDIT = re.compile(
 _TOO_LONG = re.compile(
     r"context_length_exceeded|prompt is too long|maximum context length|exceed_context_size_error"
     r"|exceeds the maximum number of tokens allowed|string_above_max_length"
+    r"|context length is only|greater than max_model_len|longer than the maximum model length"
 )
 _BAD_KEY = re.compile(r"API key not valid|API_KEY_INVALID")
 _ACCOUNT = re.compile(

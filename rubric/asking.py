@@ -1,5 +1,6 @@
 """Gets one model's votes on one batch of criteria, trying again only where that can help. No I/O."""
 
+import re
 from collections.abc import Generator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from .prompt import Rendered, build_prompt, render_evidence
 
 MAX_ANSWERS = 3
 _MAX_SHRINKS = 8
+_LEAST_REPLY_TOKENS = 2000
 
 # Only the provider can count its tokens. So the whole is offered unless it is too long even at the
 # most characters that a token of real text holds, and is cut only once the provider says so.
@@ -73,6 +75,7 @@ def ask(question: Question, window: int | None, room: Room | None, *, cache: boo
     path, api = PROVIDERS.get(provider, PROVIDERS["openai"]).judge_endpoint
     budget, max_tokens = room or _first_offer(bundle.size, len(criteria), window)
     answers = shrinks = 0
+    refused = False
     replies: list[tuple[Api, bytes]] = []
     while True:
         rendered, evidence = _shown(bundle, budget)
@@ -85,7 +88,7 @@ def ask(question: Question, window: int | None, room: Room | None, *, cache: boo
             reply = yield ModelCall(0, provider, path, body, judge.settings.timeout)
             if reply.failure is None:
                 replies.append((api, reply.body))
-                output, result = _read(question, api, reply.body)
+                output, result = _read(question, api, body, reply.body)
             elif reply.failure.cause == "too_long":
                 result = reply.failure
             else:
@@ -93,18 +96,23 @@ def ask(question: Question, window: int | None, room: Room | None, *, cache: boo
         if not isinstance(result, Failed) or result.cause == "refusal":
             break
         if result.cause == "too_long":
+            refused = True
+            # Some servers count the room for the reply against their window, and then quote it. That room goes
+            # before any evidence does, unless a reply has shown that it is needed.
+            if not answers and max_tokens > _LEAST_REPLY_TOKENS and re.search(rf"\b{max_tokens}\b", result.detail):
+                max_tokens = max(max_tokens // 2, _LEAST_REPLY_TOKENS)
+                continue
             shrinks += 1
             budget = _smaller(budget, window)
             if window is None:
-                # A small server counts the room for the reply against its window.
-                max_tokens = max(max_tokens // 2, 2000)
+                max_tokens = max(max_tokens // 2, _LEAST_REPLY_TOKENS)
         else:
             answers += 1
             if result.cause == "cut_off":
                 max_tokens = min(max_tokens * 2, 64_000)
         if answers == MAX_ANSWERS or shrinks > _MAX_SHRINKS:
             break
-    found = Room(budget, max_tokens) if shrinks and not isinstance(result, Failed) else None
+    found = Room(budget, max_tokens) if refused and not isinstance(result, Failed) else None
     return Ballot(result, evidence, output, replies, room=found)
 
 
@@ -131,12 +139,12 @@ def _request(question: Question, api: Api, evidence: Rendered, max_tokens: int, 
     return build_request(api, name, prompt, effort, max_tokens, evidence.digest if cache else None)
 
 
-def _read(question: Question, api: Api, body: bytes) -> tuple[str, list[Vote] | Failed]:
+def _read(question: Question, api: Api, request: bytes, body: bytes) -> tuple[str, list[Vote] | Failed]:
     if question.model.startswith(f"{JEV_PROVIDER}/"):
         from ..formats.jev import read_answers
 
         return body.decode(errors="replace"), read_answers(body, question.criteria, question.model)
-    text = read_text(api, body)
+    text = read_text(api, request, body)
     return ("", text) if isinstance(text, Failed) else (text, read_votes(text, question.criteria, question.model))
 
 
