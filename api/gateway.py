@@ -14,7 +14,7 @@ import anyio
 import msgspec
 
 from ..actors.log_writer import LogWriter
-from ..formats.errors import HemraError, InputError, first_of
+from ..formats.errors import InputError, ungrouped
 from ..formats.price_file import read_prices
 from ..gateway.config import DEFAULT_ADDRESS, GatewayConfig, Limits
 from ..gateway.desk import Providers
@@ -52,11 +52,9 @@ def serve(store: Store, config: GatewayConfig, announce: Callable[[Serving], Non
     with listen_on(config.listen, DEFAULT_ADDRESS) as listener:
         url = f"{'https' if tls else 'http'}://{shown_address(listener)}"
         ready = partial(announce, Serving(url, all_rules, limits))
-        try:
-            providers = Providers(lines, prices, redactor)
+        providers = Providers(lines, prices, redactor)
+        with ungrouped():
             return anyio.run(_serve, store, providers, limits, listener, tls, ready, backend="trio")
-        except* HemraError as group:
-            raise first_of(group) from None
 
 
 async def _serve(

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..formats.errors import InputError, suggest
-from ..formats.judge import base_url
+from ..formats.judge import Judge, base_url
 from ..formats.judge_file import JudgeSettings, parse_judge_settings, read_judge_settings
 from ..formats.judge_loading import load_judge
 from ..formats.providers import PROVIDERS
 from ..formats.rubric import JEV_PROVIDER
 from ..formats.rubric_folder import parse_rubric, read_rubric_files
 from .adopting import RUBRIC_FILE, SETTINGS_FILE, make_room, read_rubric
-from .judges import JUDGES, judge_names
+from .judges import JUDGES, RouteDescription, describe_route, judge_names
 from .pinning import Pin, choose_pin, providers_of, repin
 from .rubric_needs import DEFAULT_READS, work_out_needs
 
@@ -66,6 +66,7 @@ class Added(NamedTuple):
     missing: list[str]
     """Files of its own that the rubric names and does not have. It judges no task that lacks them."""
     notes: list[str]
+    routes: list[RouteDescription]
 
 
 class _Draft(NamedTuple):
@@ -130,12 +131,13 @@ def add_judge(
     renamed = SETTINGS_FILE in files
     notes += make_room(draft.origin, files) if rubric is not None else []
     files[SETTINGS_FILE] = _settings_text(settings).encode()
-    models = _try_out(files | dict.fromkeys(needs.missing, b""), draft.origin, renamed)
+    judge = _try_out(files | dict.fromkeys(needs.missing, b""), draft.origin, renamed)
     _write(target, files)
     if tree.has_dimensions and len(tree.inputs) > 1 and not any(rule.name == "reward" for rule in tree.rules):
         fix = f'add a [[reward]] with name = "reward" to {target / "reward.toml"} if you want one'
         notes.append(f"Each dimension is reported, and there is no overall score; {fix}.")
-    return Added(target, sorted(files), needs.reads, needs.paths, models, needs.missing, notes)
+    described = [describe_route(route) for route in judge.routes]
+    return Added(target, sorted(files), needs.reads, needs.paths, judge.models, needs.missing, notes, described)
 
 
 def _starter(target: Path, pin: Pin, reads: Sequence[str]) -> _Draft:
@@ -186,13 +188,13 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _try_out(files: Mapping[str, bytes], origin: Path, renamed: bool) -> list[str]:
-    """Loads the judge in a scratch folder, and returns its models. An error names the file that it came from."""
+def _try_out(files: Mapping[str, bytes], origin: Path, renamed: bool) -> Judge:
+    """Loads the judge in a scratch folder. An error names the file that it came from."""
     with tempfile.TemporaryDirectory(prefix="hemra-add-") as scratch:
         staged = Path(scratch) / "judge"
         _write(staged, files)
         try:
-            return load_judge(staged).models
+            return load_judge(staged)
         except InputError as error:
             message = str(error)
     if renamed:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
 from ..formats.extras import Extra
-from ..formats.judge import Judge
+from ..formats.judge import Judge, Route
 from ..formats.judge_loading import load_judge
 from ..formats.places import PLACES, Read
 from ..sandbox.choice import base_image, candidates
@@ -69,6 +69,11 @@ def find_judge(name: str, folders: Sequence[Path] = (JUDGES,), where: str = "") 
     raise InputError(f"{where}there is no {folders[0] / name / 'judge.toml'}; {fix}")
 
 
+def describe_route(route: Route) -> RouteDescription:
+    url = route.provider.url(route.base_url, route.provider.judge_endpoint[0])
+    return RouteDescription(route.provider.name, route.key_name, url, sorted(route.models))
+
+
 def describe(judge: Judge) -> JudgeDescription:
     settings = judge.settings
     return JudgeDescription(
@@ -80,15 +85,7 @@ def describe(judge: Judge) -> JudgeDescription:
         reads=list(dict.fromkeys(settings.reads)),
         evidence=[PLACES[read] for read in dict.fromkeys(settings.reads)],
         paths=judge.paths,
-        routes=[
-            RouteDescription(
-                route.provider.name,
-                route.key_name,
-                route.provider.url(route.base_url, route.provider.judge_endpoint[0]),
-                sorted(route.models),
-            )
-            for route in judge.routes
-        ],
+        routes=[describe_route(route) for route in judge.routes],
         criteria=[
             CriterionDescription(file.path, one.name, one.type, one.weight, bool(one.negate), one.description)
             for file in judge.rubric.model_judges

@@ -15,7 +15,6 @@ from msgspec import Struct
 from ..formats.errors import InputError, suggest
 from ..formats.price_file import read_prices
 from ..formats.providers import PROVIDERS, split_model
-from ..gateway.caps import Caps, check_caps
 from ..gateway.prices import Prices, no_price
 from ..store.calls import Charged, charged
 from ..store.folder import Store
@@ -60,6 +59,8 @@ def add_token(
     seconds: float | None = None,
 ) -> str:
     """The token, which cannot be had again."""
+    from ..gateway.caps import Caps, check_caps  # It brings in the event loop, which reading tokens does not need.
+
     if not re.fullmatch(r"\w[\w.@+/-]{0,99}", name):
         raise InputError(f"{name[:100]!r} cannot name a token; use up to 100 letters, digits and . @ + / - _")
     if max_calls is not None and max_calls >= 1 << 63:

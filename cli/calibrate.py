@@ -9,7 +9,7 @@ from ..report.correction import Correction
 from ..report.draws import MIN_TASKS
 from ..report.trust_layout import calibration_state, calibration_tables, correction_table
 from ..store.folder import Store
-from .blocks import print_block
+from .comparisons import print_block
 from .exit_codes import DONE, FAILURES
 from .options import DEFAULT_STORE, JsonOption, StoreOption
 from .output import bold, command, note, number, print_json, say

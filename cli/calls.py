@@ -29,7 +29,7 @@ def calls(
     token: str | None = None,
     judge: str | None = None,
     model: str | None = None,
-    outcome: CallOutcome | Literal["unfinished"] | None = None,
+    outcome: Literal[CallOutcome, "unfinished"] | None = None,
     since: str | None = None,
     last: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
     totals: bool = False,

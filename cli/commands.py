@@ -1,4 +1,8 @@
-"""The list of commands, and their parser. A command's module is imported only when that command runs."""
+"""The list of commands, and their parser.
+
+A command's module is imported only when that command runs. It in turn imports NumPy, the event loop and the web
+server inside its functions, so that help and usage errors do not wait for them.
+"""
 
 from typing import TYPE_CHECKING
 

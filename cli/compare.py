@@ -1,21 +1,14 @@
 """`hemra compare`."""
 
-import sys
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from ..api import comparing
 from ..formats.errors import InputError
-from ..report import layout
-from ..report.comparison import Comparison, Question, Standings
-from ..report.pairing import CHANGED_TASK, NOT_APPLIED, OTHER_MATERIAL, OTHER_VERSION, Unpaired
 from ..store.folder import Store
-from .blocks import print_block
 from .exit_codes import DONE, FAILURES
 from .options import DEFAULT_STORE, JsonOption, StoreOption
-from .output import bold, command, note, print_json
+from .output import note
 
 
 def compare(
@@ -55,6 +48,11 @@ def compare(
     format
         csv has a line for each difference.
     """
+    from ..api import comparing
+    from ..report import layout
+    from ..report.comparison import Comparison, Question, Standings
+    from .comparisons import note_remedies, print_as
+
     if more and fail_if_worse:
         raise InputError("--fail-if-worse takes two cells; give the baseline and then the candidate")
     if calibrated:
@@ -64,7 +62,7 @@ def compare(
         from .calibrate import print_correction
 
         corrected = compare_calibrated(Store(store), a, b, judge, allow_changed_tasks)
-        _note_remedies(corrected.unpaired, [a, b, "--calibrated"], ["--judge", judge], store)
+        note_remedies(corrected.unpaired, [a, b, "--calibrated"], ["--judge", judge], store)
         return print_correction(corrected, store, allow_changed_tasks, json or format == "json")
     question = Question(judge, criteria, allow_changed_tasks)
     result: Comparison | Standings
@@ -73,8 +71,8 @@ def compare(
     else:
         result = comparing.compare(Store(store), a, b, question)
     by = ["--judge", judge] if judge else ["--criteria"] if criteria else []
-    _note_remedies(result.unpaired, [a, b, *more], by, store)
-    _print(result, "json" if json else format)
+    note_remedies(result.unpaired, [a, b, *more], by, store)
+    print_as(result, "json" if json else format)
     if not layout.rows_of(result):
         return FAILURES
     if fail_if_worse and isinstance(result, Comparison) and result.may_be_worse:
@@ -82,30 +80,3 @@ def compare(
         note(f"--fail-if-worse: {why}.")
         return FAILURES
     return DONE
-
-
-def print_comparison(result: Comparison | Standings) -> None:
-    for block in layout.blocks(result):
-        print_block(block)
-    print(bold(result.conclusion))
-
-
-def _print(result: Comparison | Standings, format: str) -> None:
-    if format == "text":
-        print_comparison(result)
-    elif format == "markdown":
-        print(layout.markdown(result))
-    elif format == "json":
-        print_json(result)
-    else:
-        layout.write_csv(result, sys.stdout)
-    if format in ("json", "csv") and not layout.rows_of(result):
-        note(result.conclusion)
-
-
-def _note_remedies(unpaired: list[Unpaired], words: list[str], by: list[str], store: Path) -> None:
-    reasons = {one.reason for one in unpaired}
-    if CHANGED_TASK in reasons:
-        note(f"To pair tasks that changed: {command(store, 'compare', *words, *by, '--allow-changed-tasks')}")
-    if reasons & {NOT_APPLIED, OTHER_MATERIAL, OTHER_VERSION}:
-        note(f"To apply the judge as it is now, for each run: {command(store, 'run', '--name', 'RUN', *by)}")

@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from ..api.daemon import DaemonOptions, serve_daemon
+from ..api import defaults
 from ..store.folder import Store
 from .options import DEFAULT_STORE, ClusterOption, SandboxOption, StoreOption
 from .output import note
-
-_DEFAULTS = DaemonOptions()
 
 
 def daemon(
@@ -16,11 +14,11 @@ def daemon(
     *,
     watch: tuple[Path, ...] = (),
     judge: tuple[str, ...] = (),
-    listen: str = _DEFAULTS.listen,
+    listen: str = defaults.DAEMON_ADDRESS,
     sandbox: SandboxOption = "auto",
     cluster: ClusterOption = None,
-    concurrency: int = _DEFAULTS.concurrency,
-    drain_sec: float = _DEFAULTS.drain_seconds,
+    concurrency: int = defaults.CONCURRENCY,
+    drain_sec: float = defaults.DRAIN_SECONDS,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Judge trials as they finish, take submissions over HTTP, and serve the dashboard. It logs JSON lines.
@@ -40,5 +38,7 @@ def daemon(
     drain_sec
         How long the judgments under way get to finish after SIGTERM. A second signal ends them at once.
     """
+    from ..api.daemon import DaemonOptions, serve_daemon
+
     options = DaemonOptions(listen, sandbox, concurrency, max(drain_sec, 0), cluster)
     serve_daemon(Store(store), run_file, watch, judge, options, note)

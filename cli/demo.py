@@ -1,14 +1,8 @@
 """`hemra demo`."""
 
-from ..api import comparing
-from ..api.demo import JUDGE, RUNS, run_demo
-from ..api.reporting import write_report
-from ..report.comparison import Question
 from ..store.folder import Store
-from .compare import print_comparison
 from .options import DEFAULT_STORE, JsonOption, SandboxOption, StoreOption
 from .output import command, print_json, say
-from .progress import watch
 from .run import exit_code
 from .summaries import print_summaries
 
@@ -20,6 +14,13 @@ _DISCLOSURE = (
 
 def demo(*, sandbox: SandboxOption = "auto", json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> int:
     """Judge two sample runs and compare them. It needs no key."""
+    from ..api import comparing
+    from ..api.demo import JUDGE, RUNS, run_demo
+    from ..api.reporting import write_report
+    from ..report.comparison import Question
+    from .comparisons import print_comparison
+    from .progress import watch
+
     with watch() as observer:
         result = run_demo(Store(store), sandbox, observer)
     if result.stopped or result.interrupted:

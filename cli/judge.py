@@ -82,6 +82,7 @@ def add(
         say(f"Wrote {added.folder}: {', '.join(added.files[:_FILES_NAMED])}{more}")
         facts = [["Reads", ", ".join(added.reads)], ["Models", ", ".join(added.models) or "none"]]
         facts += (["Maps", f"{wanted} to {source}"] for wanted, source in added.paths.items())
+        facts += map(_key_fact, added.routes)
         print_table(["", ""], facts, "  ")
         say(f"Next: {command(DEFAULT_STORE, 'judge', 'check', name)}")
 
@@ -121,10 +122,7 @@ def show(name: str, /, *, json: JsonOption = False) -> None:
     facts = [["Fingerprint", f"{judge.fingerprint} (version {judge.version})"]]
     facts += (["Reads", f"{read}, at {path}"] for read, path in zip(judge.reads, judge.evidence, strict=True))
     facts += (["Maps", f"{wanted} to {source}"] for wanted, source in judge.paths.items())
-    for route in judge.routes:
-        plain = ", unencrypted" if route.url.startswith("http:") else ""
-        held = f"{route.key} stays in the gateway, which sends it" if route.key else "none; the gateway sends calls"
-        facts.append(["Key", f"{held} only to {route.url}{plain}"])
+    facts += map(_key_fact, judge.routes)
     facts += [["Models", _models(judge)]] if judge.routes else []
     facts += [["Material", f"for {count(len(judge.tasks), 'task')}"]] if judge.tasks else []
     facts += [["Code", ", ".join(judge.code)]] if judge.code else []
@@ -174,6 +172,12 @@ def check(
         return DONE
     note(f"hemra: the check failed at the {result.steps[-1].name} step: {result.steps[-1].detail}")
     return BAD_INPUT if result.bad_input else FAILURES
+
+
+def _key_fact(route: judges.RouteDescription) -> list[str]:
+    plain = ", unencrypted" if route.url.startswith("http:") else ""
+    held = f"{route.key} stays in the gateway, which sends it" if route.key else "none; the gateway sends calls"
+    return ["Key", f"{held} only to {route.url}{plain}"]
 
 
 def _models(judge: judges.JudgeDescription) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 from cyclopts import App
 
-from ..api import labels
 from ..report.text import spreadsheet_cell
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
@@ -27,6 +26,8 @@ def import_labels(file: Path, /, *, judge: str, json: JsonOption = False, store:
     judge
         The HEMRA judge whose criteria they are.
     """
+    from ..api import labels
+
     imported = labels.import_labels(Store(store), file, judge)
     if json:
         print_json(imported)
@@ -44,6 +45,8 @@ def export(*, judge: str, json: JsonOption = False, store: StoreOption = DEFAULT
     judge
         The HEMRA judge whose criteria they are.
     """
+    from ..api import labels
+
     exported = labels.export_labels(Store(store), judge)
     if json:
         print_json(exported)

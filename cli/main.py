@@ -1,5 +1,6 @@
 """The `hemra` program."""
 
+import errno
 import gc
 import io
 import os
@@ -21,19 +22,35 @@ def main() -> None:
 
 
 def _run() -> int:
+    code = DONE
     try:
-        code = _dispatch(sys.argv[1:])
+        code = _dispatch(sys.argv[1:]) or DONE
         sys.stdout.flush()
     except HemraError as error:
-        print(terminal_text(f"hemra: {error}"), file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else FAILURES
+        return _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILURES)
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would fail again flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return DONE
-    return code or DONE
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        _drop_output()
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            _drop_output()
+            return _fail(f"{error.filename or 'the output'}: {error.strerror}; free some space", FAILURES)
+        # Merely asking whether a path exists can meet these, so any command can.
+        if error.filename and error.errno in (errno.EACCES, errno.ENAMETOOLONG):
+            return _fail(f"{error.filename}: {error.strerror}; check the path and its permissions", BAD_INPUT)
+        raise
+    return code
+
+
+def _fail(message: str, code: int) -> int:
+    print(terminal_text(f"hemra: {message}"), file=sys.stderr)
+    return code
+
+
+def _drop_output() -> None:
+    """Or Python would fail again, flushing at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(words: list[str]) -> int | None:
@@ -62,6 +79,8 @@ def _parse_and_call(words: list[str]) -> int | None:
     from ..api.open_files import allow_open_files
 
     allow_open_files()
+    # Importing NumPy would start a thread for each core, and no sum here is large enough to use them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         return cast(int | None, parser()(words, print_error=False, exit_on_error=False))
     except CycloptsError as error:

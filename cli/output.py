@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,8 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
+    with suppress(OSError):  # The last flush reports it.
+        sys.stdout.flush()  # So that a file which takes both has them in order.
     print(terminal_text(text), file=sys.stderr, flush=True)
 
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ..api.reporting import write_report
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
 from .output import print_json, say
@@ -30,5 +29,7 @@ def report(
     output
         The file to write. By default it goes in the store's reports folder.
     """
+    from ..api.reporting import write_report
+
     path = write_report(Store(store), (run, *more), output)
     print_json({"report": str(path)}) if json else say(str(path))

@@ -5,8 +5,6 @@ from typing import Literal
 
 import msgspec
 
-from ..api import results
-from ..report.export import write_csv, write_lines
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
 from .output import print_json, say
@@ -34,6 +32,8 @@ def show(
     bodies
         With a trial: also print each call's exact request and reply.
     """
+    from ..api import results
+
     if trial is None:
         summary = results.summary(Store(store), run)
         print_json(summary) if json else print_summaries([summary])
@@ -65,6 +65,8 @@ def export(
     format
         jsonl has everything; csv has a column for each score and its reasoning.
     """
+    from ..report.export import write_csv, write_lines
+
     with Store(store).open(run) as stored:
         if format == "csv" and not json:
             write_csv(run, stored, sys.stdout)

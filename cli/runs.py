@@ -2,7 +2,6 @@
 
 from cyclopts import App
 
-from ..api import results
 from ..api.housekeeping import remove_run
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
@@ -15,6 +14,8 @@ app = App(name="runs", help="List the stored runs and their cells, or remove one
 @app.default
 def runs(*, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
     """List the stored runs and their cells."""
+    from ..api import results
+
     summaries = [results.summary(Store(store), name) for name in Store(store).names()]
     if json:
         print_json(summaries)

@@ -1,10 +1,15 @@
 """Prints runs and their cells."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..report.summary import CellSummary, JudgeSummary, RunSummary, Trouble
 from .output import bold, command, count, money, number, print_table, say
+
+if TYPE_CHECKING:
+    from ..report.summary import CellSummary, JudgeSummary, RunSummary, Trouble
 
 
 def print_cells(runs: Sequence[RunSummary]) -> None:

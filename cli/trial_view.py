@@ -1,11 +1,16 @@
 """Prints one trial: its reward, each judge's verdict and evidence list, and its calls."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from ..formats.verdicts import CriterionResult, EvidenceItem
-from ..report.export import CallExport, JudgmentExport, TrialExport
 from .output import bold, count, money, number, print_table, say
+
+if TYPE_CHECKING:
+    from ..report.export import CallExport, JudgmentExport, TrialExport
 
 _EVIDENCE_LINES = 60
 

@@ -76,7 +76,8 @@ def find_provider(name: str) -> Provider:
     try:
         return PROVIDERS[name.strip().lower()]
     except KeyError:
-        raise ValueError(f"unknown provider {name!r}; {suggest(name, PROVIDERS)}") from None
+        others = "'openai' also serves any compatible server, with its base URL"
+        raise ValueError(f"unknown provider {name!r}; {suggest(name, PROVIDERS)} ({others})") from None
 
 
 def split_model(model: str) -> tuple[str, str]:
@@ -97,4 +98,6 @@ def check_base_url(url: str) -> str:
         raise ValueError("not a web address; write one like https://api.openai.com/v1")
     if parts.username is not None or parts.query or parts.fragment:
         raise ValueError("holds a user name, query or fragment; remove it, and name the key under `key`")
+    if parts.path.endswith("/chat/completions"):
+        raise ValueError("names an endpoint; remove /chat/completions from its end")
     return url

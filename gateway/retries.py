@@ -1,6 +1,7 @@
 """What to do after a call that brought no answer. Pure: the caller says how things stand."""
 
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from ..formats.judge import Route
 from ..formats.provider_errors import back_off
@@ -43,11 +44,14 @@ def decide(route: Route, attempt: Attempt, standing: Standing) -> Retry | SlowDo
         return Failed("timeout", attempt.detail or "")
     match attempt.error.kind if attempt.error else "unavailable":
         case "bad_key":
-            return Stop(f"{route.base_url} rejected {key} ({attempt.detail}); set a valid key")
+            fix = "set a valid key" if route.key_name else "name the key's variable under `key`"
+            return Stop(f"{route.base_url} rejected {key} ({attempt.detail}); {fix}")
         case "untrusted":
             return Stop(f"{attempt.detail}; check base_url, or name your CA in SSL_CERT_FILE")
         case "no_credit":
             return Stop(f"{said}; the account is out of credit, so add some or raise its limit")
+        case "not_found" if not standing.has_served and _lacks_version(route):
+            return Stop(f"{said}; check base_url, which for most servers ends in /v1")
         case "forbidden" | "not_found" if not standing.has_served:
             return Stop(f"{said}; check base_url, the model's name, and that {key} may use it")
         case "too_long":
@@ -68,3 +72,7 @@ def decide(route: Route, attempt: Attempt, standing: Standing) -> Retry | SlowDo
     if standing.given_up >= MAX_GIVEN_UP:
         return Stop(f"{said}; {MAX_GIVEN_UP} calls in a row have failed, so wait until the provider recovers")
     return Failed("provider_error", attempt.detail or "")
+
+
+def _lacks_version(route: Route) -> bool:
+    return route.provider.base_url.endswith("/v1") and not urlsplit(route.base_url).path

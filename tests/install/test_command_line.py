@@ -15,6 +15,7 @@ import pytest
 
 from hemra.cli.commands import COMMANDS
 from support.project import HEMRA
+from support.provider import Response
 
 COMPLETED = {
     "hemra gate\tto\trev\t": "hemra gateway token revoke",
@@ -32,6 +33,41 @@ def test_help_lists_every_command_and_imports_no_library(project):
     assert project.hemra("help", "help").stdout == done.stdout
     assert project.hemra("--version").stdout.strip() == version("hemra")
     assert "Usage: hemra gateway token add" in project.hemra("help", "gateway", "token", "add").stdout
+
+
+def test_no_commands_help_waits_for_what_does_its_work():
+    load_all = "from hemra.cli.commands import *; [parser()[name] for name in COMMANDS.keys() - {'run','demo','calls'}]"
+    done = subprocess.run([sys.executable, "-X", "importtime", "-c", load_all], capture_output=True, text=True)
+    assert done.returncode == 0 and "cyclopts" in done.stderr
+    assert not re.findall(r"\| +(numpy|trio|starlette|jinja2)$", done.stderr, re.M)
+
+
+def test_a_path_or_an_output_that_the_system_refuses_is_named_without_a_traceback(project):
+    assert "File name too long" in project.hemra("runs", "--store", "x" * 300, code=2).stderr
+    with open("/dev/full", "w") as full:
+        process = project.start("runs", "--json", stdout=full)
+    assert process.communicate()[1] == "hemra: the output: No space left on device; free some space\n"
+    assert process.returncode == 1
+
+
+def test_a_failure_keeps_its_exit_code_when_the_reader_has_gone(project):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert project.start("status", "--json", stdout=writer).wait() == 1
+    os.close(writer)
+
+
+def test_a_mistaken_address_of_a_compatible_server_is_explained(project):
+    def add(name, model, url, **outcome):
+        return project.hemra("judge", "add", name, "--model", model, "--base-url", url, **outcome)
+
+    origin = project.provider.origin
+    assert "'openai' also serves any compatible server" in add("a", "ollama/llama3", origin, code=2).stderr
+    assert "remove /chat/completions" in add("a", "openai/llama3", f"{origin}/v1/chat/completions", code=2).stderr
+    said = add("a", "openai/llama3", origin).stdout
+    assert f"OPENAI_API_KEY stays in the gateway, which sends it only to {origin}/chat/completions" in said
+    project.provider.script = lambda request: Response(404, b"404 page not found")
+    assert "ends in /v1" in project.hemra("judge", "check", "a", "--sandbox", "local", code=1).stderr
 
 
 def test_bad_usage_says_where_to_look(project):
