@@ -3,12 +3,14 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..formats.errors import InputError
 from ..formats.harbor_task import Need, read_needs
+from ..formats.jobs import subfolders
 from ..formats.launched import NOTE, Network, PlannedTrial
 from ..formats.providers import PROVIDERS
 from ..formats.run_file import VerifierTable
@@ -50,8 +52,10 @@ class Launch(NamedTuple):
         return f'{flags} (or, under [verifier] in {self.run_file}: network = "{network}", env = [{listed}])'
 
 
-def finished_trials(job: Path) -> list[str]:
-    return sorted(str(note.parents[1]) for note in job.glob(f"*/{NOTE}"))
+def finished_trials(job: Path) -> Iterator[str]:
+    """In no useful order."""
+    with suppress(OSError):  # Until Harbor has started, there is no folder.
+        yield from (folder for folder in subfolders(job) if os.path.exists(f"{folder}/{NOTE}"))
 
 
 def forget_passing_failures(job: Path) -> int:

@@ -86,7 +86,7 @@ class Launcher:
 
     def _clear_unfinished(self) -> None:
         """Harbor would keep a cancelled trial as a result. Without any result, the settings may change too."""
-        finished = finished_trials(self._launch.job)
+        finished = set(finished_trials(self._launch.job))
         for folder in self._launch.job.glob("*/") if finished else [self._launch.job]:
             if str(folder) not in finished:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,21 +11,18 @@ import anyio.lowlevel
 
 from ..formats.judge import Judge
 from ..formats.secrets import Redactor
-from ..formats.trial_folder import TrialFolder, printable
+from ..formats.trial_folder import TrialFolder
 from ..formats.verdicts import PASSING_CAUSES
 from ..sandbox.documents import DOCUMENTS, Document
 from ..sandbox.interface import SandboxError
 from ..sandbox.survey import survey
 from ..store.journal import Inbox, Journal, Outbox, post
-from ..store.records import JudgeApplied, Trial, Withdrawn
+from ..store.records import JudgeApplied, Trial
 from ..store.run import JudgmentRow, StoredRun
 from .messages import Assignment, Finished, OnSettled, Progress, Settled
-from .trial_reading import broken_trial
-from .verifier_reader import verifier_reader
 
 # Evidence is held in memory until its judgment ends. One judgment may be larger; then it runs alone.
 MAX_EVIDENCE_IN_FLIGHT = 128 << 20
-_READERS_AT_ONCE = 64
 
 
 class OpenRun(NamedTuple):
@@ -42,7 +39,7 @@ class Order(NamedTuple):
     judges: Sequence[JudgeApplied]
     keep_history: bool = False
     """Leave alone a trial that an earlier version of the judge has settled."""
-    only: frozenset[str] | None = None
+    only: Container[str] | None = None
     """The ids of the trials to judge, if not all. The others are still recorded."""
     held: Sequence[str] = ()
     """Further judges that are wanted, but cannot work now."""
@@ -61,16 +58,6 @@ class Policy(NamedTuple):
 class Supervised(NamedTuple):
     judge: Judge
     inbox: Outbox[Assignment]
-
-
-def _is_removed_from_its_job(folder: str, launched: Path | None) -> bool:
-    job = Path(folder).parent
-    has_moved_with_the_store = launched is not None and job.parts[-2:] == launched.parts[-2:]
-    return not os.path.exists(f"{folder}/result.json") and (has_moved_with_the_store or os.path.isdir(job))
-
-
-def _has_gone(trial: Trial) -> bool:
-    return trial.cause == "unfinished" and not os.path.isdir(trial.folder)
 
 
 class Scheduler:
@@ -124,78 +111,41 @@ class Scheduler:
             run.applied[judge.name] = judge
             await run.journal.note(judge)
 
-    async def admit(self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str]) -> None:
-        """Returns once all their judgments are under way. `seen` is each trial's folder so far, by its id."""
-        for first in range(0, len(folders), _READERS_AT_ONCE):
-            for trial, is_news in await self._read(run, folders[first : first + _READERS_AT_ONCE]):
-                if _has_gone(trial):
-                    await self._let_go_of(run, trial)
-                    continue
-                if seen.setdefault(trial.id, trial.folder) != trial.folder:
-                    detail = f"the same trial as {seen[trial.id]}, which is the one that counts"
-                    trial = broken_trial(TrialFolder(trial.folder, self._redactor), trial.stamp, "duplicate", detail)
-                    is_news = True
-                if is_news:
-                    await run.journal.note(trial)
-                await self._consider(run, order, trial)
+    async def expect(self, order: Order, trials: int) -> None:
+        await post(self._progress, Progress(total=trials * max(len(order.judges), 1)))
 
-    async def admit_stored(
-        self, run: OpenRun, order: Order, folders: Sequence[str], seen: dict[str, str], launched: Path | None
-    ) -> int:
-        """The run's other trials: the store outlives a job's folder, and so does what judges have read from it.
-        Returns how many have gone from a job that is still there."""
-        given = set(map(printable, folders))
-        missed = 0
-        for row in (row for row in run.stored.each_trial() if row.id not in seen and row.folder not in given):
-            await anyio.lowlevel.checkpoint()
-            is_removed = _is_removed_from_its_job(row.folder, launched)
-            # Harbor deletes a trial that broke in order to run it again, under another name.
-            if is_removed and row.status != "scored":
-                await run.journal.note(Withdrawn(trial=row.id))
-                continue
-            missed += is_removed
-            await post(self._progress, Progress(total=max(len(order.judges), 1)))
-            await self._consider(run, order, run.stored.trial(row))
-        return missed
-
-    async def _let_go_of(self, run: OpenRun, gone: Trial) -> None:
-        """A trial whose folder was deleted while it waited."""
-        if (row := run.stored.trial_in(gone.folder)) and row.status != "scored":
-            await run.journal.note(Withdrawn(trial=row.id))
-        await self._count_down((run.name, gone.folder), 0, Settled(run.name, gone.folder, gone.name, [], {}))
-
-    async def _read(self, run: OpenRun, folders: Sequence[str]) -> list[tuple[Trial, bool]]:
-        outbox, inbox = anyio.create_memory_object_stream[tuple[Trial, bool]](len(folders))
-        with inbox:
-            with outbox:
-                async with anyio.create_task_group() as readers:
-                    for path in folders:
-                        row = run.stored.trial_in(printable(path))
-                        # A copy may since have become the only one.
-                        known = run.stored.trial(row) if row and row.cause != "duplicate" else None
-                        readers.start_soon(verifier_reader, TrialFolder(path, self._redactor), known, outbox.clone())
-            return sorted((inbox.receive_nowait() for _ in folders), key=lambda read: read[0].folder)
-
-    async def _consider(self, run: OpenRun, order: Order, trial: Trial) -> None:
-        if order.only is not None and trial.id not in order.only:
-            await post(self._progress, Progress(total=-max(len(order.judges), 1)))
-            return
-        needed = [
-            (judge, assignment)
-            for judge in order.judges
-            if (assignment := self._assignment(run, judge, trial, order.keep_history))
-        ]
-        if standing := max(len(order.judges), 1) - len(needed):
+    async def consider(self, run: OpenRun, order: Order, trials: Sequence[Trial]) -> None:
+        """Returns once all the judgments that they need are under way."""
+        wanted = [trial for trial in trials if order.only is None or trial.id in order.only]
+        if len(wanted) < len(trials):
+            await self.expect(order, len(wanted) - len(trials))
+        standing = 0
+        for trial in wanted:
+            needed = [
+                (judge, assignment)
+                for judge in order.judges
+                if (assignment := self._assignment(run, judge, trial, order.keep_history))
+            ]
+            standing += max(len(order.judges), 1) - len(needed)
+            await self._begin_count(run, trial, len(needed), order.held)
+            for judge, assignment in needed:
+                await self.apply(run, judge)
+                await self._assign(self._supervisors[judge.name].inbox, assignment)
+            if self._in_flight and not needed:
+                await anyio.lowlevel.checkpoint()  # Their time runs, however many finished trials follow.
+        if standing:
             await post(self._progress, Progress(standing=standing))
-        settled = Settled(run.name, trial.folder, trial.name, [], dict.fromkeys(order.held))
-        await self._count_down((run.name, trial.folder), len(needed), settled)
-        for judge, assignment in needed:
-            await self.apply(run, judge)
-            await self._assign(self._supervisors[judge.name].inbox, assignment)
+
+    async def pass_over(self, run: OpenRun, trial: Trial) -> None:
+        await self._begin_count(run, trial, 0, ())
+
+    async def _begin_count(self, run: OpenRun, trial: Trial, count: int, held: Sequence[str]) -> None:
+        if self._settled:
+            settled = Settled(run.name, trial.folder, trial.name, [], dict.fromkeys(held))
+            await self._count_down((run.name, trial.folder), count, settled)
 
     async def _count_down(self, key: tuple[str, str], waiting_for: int, settled: Settled) -> None:
-        if self._settled is None:
-            return
+        assert self._settled
         if waiting_for:
             self._unsettled[key] = waiting_for, settled
         else:

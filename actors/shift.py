@@ -102,7 +102,7 @@ class Shift:
                 run.stored.catch_up()
                 unindexed = set(backlog.taken)
             unindexed.update(folders)
-            await self._works.scheduler.admit(run, orders[wish, held], folders, {})
+            await self._works.admission(run, {}).admit(orders[wish, held], folders)
             idle_since = time.time()
 
     async def _order(self, run: OpenRun, wish: Wish, held: tuple[str, ...]) -> Order:

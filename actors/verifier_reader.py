@@ -6,25 +6,31 @@ from contextlib import suppress
 from ..formats.trial_folder import TrialFolder, printable
 from ..store.journal import Outbox, post
 from ..store.records import Trial
+from ..store.run import TrialRow
 from .trial_reading import read_trial
 
 
-async def verifier_reader(folder: TrialFolder, known: Trial | None, scheduler: Outbox[tuple[Trial, bool]]) -> None:
-    """Sends the trial and whether it is news. A trial that cannot be read is a value like any other."""
-    with scheduler:
-        files = _graded_files(folder)
-        stamp = folder.stamp(files)
-        if known and known.stamp == stamp:
-            await post(scheduler, (known, False))
-        else:
-            names = [name for name, _ in files if printable(name) == name]
-            await post(scheduler, (read_trial(folder, stamp, names), True))
+class GradedFiles:
+    """The files that a trial's record is made from, listed but not yet read."""
+
+    def __init__(self, folder: TrialFolder) -> None:
+        self._folder = folder
+        self._files = [*folder.walk("result.json"), *folder.walk("verifier", holding="/reward")]
+        if os.access(f"{folder.path}/steps", os.R_OK):  # Most trials have none, and raising is slow.
+            with suppress(OSError):
+                for step in sorted(os.listdir(f"{folder.path}/steps")):
+                    self._files += folder.walk(f"steps/{step}/verifier", holding="/reward")
+        self._stamp = folder.stamp(self._files)
+
+    def are_as_in(self, row: TrialRow) -> bool:
+        # A copy may since have become the only one.
+        return row.stamp == self._stamp and row.cause != "duplicate"
+
+    def read(self) -> Trial:
+        return read_trial(self._folder, self._stamp, [name for name, _ in self._files if printable(name) == name])
 
 
-def _graded_files(folder: TrialFolder) -> list[tuple[str, os.stat_result]]:
-    files = [*folder.walk("result.json"), *folder.walk("verifier", holding="/reward")]
-    if os.access(f"{folder.path}/steps", os.R_OK):  # Most trials have none, and raising is slow.
-        with suppress(OSError):
-            for step in sorted(os.listdir(f"{folder.path}/steps")):
-                files += folder.walk(f"steps/{step}/verifier", holding="/reward")
-    return files
+async def verifier_reader(files: GradedFiles, admission: Outbox[Trial]) -> None:
+    """A trial that cannot be read is a value like any other."""
+    with admission:
+        await post(admission, files.read())

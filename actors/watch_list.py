@@ -121,7 +121,7 @@ class WatchList:
                 parent.is_job = True
                 trial = self._watched[folder.path] = _Trial(folder.path, parent, changed_at=now)
                 return [trial]
-            children = subfolders(folder.path) if folder.depth <= MAX_DEPTH else []
+            children = sorted(subfolders(folder.path)) if folder.depth <= MAX_DEPTH else []
         except OSError as error:
             if parent and isinstance(error, FileNotFoundError | NotADirectoryError):
                 self._forget(folder.path, parent)

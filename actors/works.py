@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from ..formats.judge import Judge
 from ..formats.scales import only_averages, scales_of
+from ..formats.scratch import DiskDict
 from ..formats.secrets import Redactor
 from ..gateway.session import Session
 from ..rubric.scoring import score_range
@@ -15,6 +16,7 @@ from ..sandbox.interface import Sandboxes, holdup_of
 from ..store.journal import Entry, Inbox, Journal, Outbox
 from ..store.records import JobAdded, JudgeApplied
 from ..store.run import StoredRun
+from .admission import Admission
 from .messages import Progress
 from .scheduler import OpenRun, Scheduler
 
@@ -60,6 +62,9 @@ class Works:
 
         self._writers.start_soon(write)
         return run
+
+    def admission(self, run: OpenRun, seen: dict[str, str] | DiskDict[str]) -> Admission:
+        return Admission(self.scheduler, run, self._parts.redactor, seen)
 
     async def close(self, run: OpenRun) -> None:
         """Returns once its judgments have ended, and its log is on disk and free for another writer."""

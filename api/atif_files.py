@@ -1,13 +1,13 @@
 """Reads ATIF files that lie outside any trial, each with its continuations and subagents."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from ..formats.errors import InputError
 from ..formats.jobs import transcript_files
+from ..formats.scratch import Scratch
 from ..formats.secrets import Redactor
 from ..formats.transcripts import Transcript, from_atif
 from ..formats.trial_folder import NotRecorded, TrialFolder
@@ -34,16 +34,12 @@ class _Beside(TrialFolder):
         return super().read(name)
 
 
-def read_atif(source: Path) -> Iterator[Transcript | InputError]:
+def read_atif(source: Path, scratch: Scratch) -> Iterator[Transcript | InputError]:
     """`source` is a file or a folder. A file that another one links to is part of that one."""
-    files = list(transcript_files(source)) if source.is_dir() else [source]
-    linked: set[Path] = set()
-    for file in files:
-        with suppress(NotRecorded):
-            Assembly(beside := _Beside(file), "").story()
-            linked |= beside.linked - {file}
+    files = scratch.distinct(map(str, transcript_files(source, scratch) if source.is_dir() else [source]))
+    linked = scratch.distinct(str(other) for file in files for other in _linked_from(Path(file)))
     root = source if source.is_dir() else source.parent
-    for file in (file for file in files if file not in linked):
+    for file in (Path(file) for file in files if file not in linked):
         try:
             story = Assembly(_Beside(file), "").story()
             yield from_atif(file, file.relative_to(root), msgspec.json.decode(story.json))
@@ -52,3 +48,11 @@ def read_atif(source: Path) -> Iterator[Transcript | InputError]:
             yield InputError(f"{file}: {str(error).removeprefix(_FIRST).strip()}; {fix}")
         except InputError as error:
             yield error
+
+
+def _linked_from(file: Path) -> set[Path]:
+    try:
+        Assembly(beside := _Beside(file), "").story()
+    except NotRecorded:
+        return set()
+    return beside.linked - {file}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
+from ..actors.admission import Admission
 from ..actors.messages import Progress
 from ..actors.scheduler import OpenRun, Order, Policy
 from ..actors.works import Parts, Works
@@ -15,7 +16,6 @@ from ..gateway.line import ProviderStop
 from ..gateway.session import Session
 from ..sandbox.interface import Note, SandboxError
 from ..store.journal import Journal, Outbox, post
-from ..store.records import Withdrawn
 from .planning import Plan
 from .wiring import wired
 
@@ -69,12 +69,10 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
     await works.add_jobs(run, (job.folder for job in plan.jobs))
     for judge in order.judges:
         await works.scheduler.apply(run, judge)
-    folders, seen = plan.folders, dict[str, str]()
-    await _withdraw_dropped(run, plan, note, seen)
-    await works.scheduler.admit(run, order, folders, seen)
-    if missed := await works.scheduler.admit_stored(
-        run, order, folders, seen, plan.launch.job if plan.launch else None
-    ):
+    admission = works.admission(run, plan.scratch.dict())
+    await _withdraw_dropped(admission, run, plan, note)
+    await admission.admit(order, plan.folders, plan.already_read)
+    if missed := await admission.admit_stored(order, plan.folders, plan.launch.job if plan.launch else None):
         note(f"{run.name}: {missed:,} stored trial(s) are no longer in the job's folder, and still count.")
     if source is None:
         return None
@@ -83,7 +81,7 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
     async def admit_arrivals() -> None:
         with arrivals:
             async for folder in arrivals:
-                await works.scheduler.admit(run, order._replace(only=None), [folder], seen)
+                await admission.admit(order._replace(only=None), [folder])
 
     async with anyio.create_task_group() as admitting:
         admitting.start_soon(admit_arrivals)
@@ -92,14 +90,14 @@ async def _go_through(works: Works, run: OpenRun, plan: Plan, note: Note, source
     return stopped
 
 
-async def _withdraw_dropped(run: OpenRun, plan: Plan, note: Note, seen: dict[str, str]) -> None:
+async def _withdraw_dropped(admission: Admission, run: OpenRun, plan: Plan, note: Note) -> None:
     for job in (job for job in plan.jobs if job.is_transcripts):
-        dropped = [row for row in run.stored.each_trial() if job.has_dropped(row.folder)]
-        for row in dropped:
-            seen[row.id] = row.folder
-            await run.journal.note(Withdrawn(trial=row.id))
+        dropped = 0
+        for row in (row for row in run.stored.each_trial() if job.has_dropped(row.folder)):
+            await admission.withdraw(row)
+            dropped += 1
         if dropped:
-            note(f"{job.folder}: {len(dropped):,} transcript(s) were edited or removed; the old ones no longer count.")
+            note(f"{job.folder}: {dropped:,} transcript(s) were edited or removed; the old ones no longer count.")
 
 
 async def _watch_caller(is_interrupted: Callable[[], bool]) -> None:

@@ -7,8 +7,8 @@ import hashlib
 import os
 import re
 import shutil
-from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ import msgspec
 from ..formats.errors import InputError
 from ..formats.jobs import LINES_SUFFIXES, Job, subfolders
 from ..formats.launched import RECORDED
+from ..formats.scratch import DiskDict, Scratch
 from ..formats.transcripts import Transcript, read_lines
 from ..gateway.keys import keys_at_hand, known_keys
 from ..sandbox.interface import Note
@@ -56,7 +57,7 @@ class Importer:
         except OSError as error:
             fix = "check that the store is writable and its disk has room"
             raise StoreError(f"{error.filename or log.parent}: {error.strerror}; {fix}") from None
-        plan = plan._replace(jobs=jobs)
+        plan = replace(plan, jobs=jobs)
         for name, use in plan.judges.items():
             check_datasets(plan, use.datasets or [], f"judge {name}")
         return plan
@@ -65,11 +66,11 @@ class Importer:
         home = self._home(plan, job, is_named)
         stored, folder = (store.log_path(plan.name).resolve().with_name(home) for store in (self._store, self._target))
         redactor = known_keys(keys_at_hand(use.judge for use in plan.judges.values()))
-        trials, problems = [], list[str]()
-        for name, transcript in self._read(job, problems):
+        trials, names, problems = plan.scratch.dict(), plan.scratch.dict(), list[str]()
+        for name, transcript in self._read(job, plan.scratch, problems):
             files = {file: data and redactor.data(data) for file, data in _files(f"{home}/{name}", transcript).items()}
             is_stored = all(_held(f"{stored}/{name}/{file}") == data for file, data in files.items())
-            trials.append(f"{stored if is_stored else folder}/{name}")
+            trials[f"{stored if is_stored else folder}/{name}"] = names[name] = None
             for file, data in () if is_stored else files.items():
                 _write(folder / name / file, data)
         problems = [redactor.text(problem) for problem in problems]
@@ -77,20 +78,21 @@ class Importer:
             first = f" The first problem: {problems[0]}" if problems else ""
             raise InputError(f"{job.folder}: holds no transcript that can be judged.{first}")
         _write(folder / _SOURCE, os.fsencode(job.folder))
-        for stale in set(subfolders(str(folder))) - set(trials):
+        for stale in plan.scratch.distinct(trial for trial in subfolders(folder) if trial not in trials):
             shutil.rmtree(stale)
         self.problems += problems
         for problem in problems[:_PROBLEMS_SHOWN]:
             self._note(f"Left out: {problem}")
         if len(problems) > _PROBLEMS_SHOWN:
             self._note(f"Left out: {len(problems) - _PROBLEMS_SHOWN:,} more, which --json lists.")
-        return job._replace(trials=trials, home=home, imported=frozenset(map(os.path.basename, trials)))
+        return job._replace(trials=trials, home=home, imported=names)
 
-    def _read(self, job: Job, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
+    def _read(self, job: Job, scratch: Scratch, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
         """Each transcript with the name of its trial. Equal ones are separate attempts."""
-        source, copies = Path(job.folder), Counter[str]()
+        source = Path(job.folder)
+        copies: DiskDict[int] = scratch.dict()
         is_lines = source.suffix.lower() in LINES_SUFFIXES and not source.is_dir()
-        for found in read_lines(source) if is_lines else read_atif(source):
+        for found in read_lines(source) if is_lines else read_atif(source, scratch):
             if self._is_interrupted and self._is_interrupted():
                 raise KeyboardInterrupt
             if isinstance(found, InputError):
@@ -99,8 +101,8 @@ class Importer:
             # No judge sees the reward, so a change to it must not be paid for.
             digest = _hash(found._replace(rewards=None))[:12]
             name = f"{re.sub(r'[^A-Za-z0-9]+', '-', found.task)[:40].strip('-') or 'task'}__{digest}"
-            copies[name] += 1
-            yield name if copies[name] == 1 else f"{name}-{copies[name]}", found
+            copies[name] = copy = copies.get(name, 0) + 1
+            yield name if copy == 1 else f"{name}-{copy}", found
 
     def _home(self, plan: Plan, job: Job, is_named: bool) -> str:
         """The name of the source's folder in its run. A source that has moved keeps its own."""
@@ -111,7 +113,7 @@ class Importer:
             if source == job.folder:
                 return home
         for home in (home for home, source in sources.items() if not os.path.exists(source)):
-            if any(marks[home].with_name(name).is_dir() for name, _ in self._read(job, [])):
+            if any(marks[home].with_name(name).is_dir() for name, _ in self._read(job, plan.scratch, [])):
                 return home
         if sources and not is_named:
             fix = "give this one its own with --name, or add it to that run with the same --name"

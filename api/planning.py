@@ -3,7 +3,9 @@ before a sandbox starts."""
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from ..formats.jobs import Job, find_jobs
 from ..formats.jsonfile import Unreadable
 from ..formats.judge import Judge
 from ..formats.run_file import read_run_file
+from ..formats.scratch import Scratch
 from ..formats.secrets import Redactor
 from ..formats.trial_folder import TrialFolder, printable
 from ..store.folder import Store
@@ -29,21 +32,34 @@ class Use(NamedTuple):
     datasets: list[str] | None = None
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan:
+    """It lasts as long as its scratch, which holds whatever it knows of each trial."""
+
     name: str
     jobs: list[Job]
     judges: dict[str, Use]
+    scratch: Scratch
     launch: Launch | None = None
-    only: frozenset[str] | None = None
+    only: Collection[str] | None = None
     """The ids of the trials to judge, if not all."""
+    already_read: Mapping[str, bytes] = field(default_factory=dict)
 
-    @property
-    def folders(self) -> list[str]:
-        return list(dict.fromkeys(trial for job in self.jobs for trial in job.trials))
+    @cached_property
+    def folders(self) -> Collection[str]:
+        if len(self.jobs) == 1:
+            return self.jobs[0].trials
+        return self.scratch.distinct(trial for job in self.jobs for trial in job.trials)
 
 
 def plan_runs(
-    store: Store, sources: Sequence[Path], tasks: Tasks, name: str | None, judges: Sequence[str], judges_folder: Path
+    store: Store,
+    scratch: Scratch,
+    sources: Sequence[Path],
+    tasks: Tasks,
+    name: str | None,
+    judges: Sequence[str],
+    judges_folder: Path,
 ) -> list[Plan]:
     files = [source for source in sources if source.suffix.lower() == ".toml" and not source.is_dir()]
     if files and len(sources) > 1:
@@ -51,26 +67,26 @@ def plan_runs(
     folders = [judges_folder, *(file.parent / "judges" for file in files)]
     uses = named_uses(judges, folders)
     if files:
-        return [_from_file(store, files[0], tasks, name, uses, folders)]
+        return [_from_file(store, scratch, files[0], tasks, name, uses, folders)]
     if tasks.datasets and not sources:
         if name is None:
             raise InputError("--name: missing; a run of tasks has no folder to be named after, so give it a name")
-        return [_launching(store, name, tasks, None, uses)]
+        return [_launching(store, scratch, name, tasks, None, uses)]
     _check_nothing_to_launch(tasks)
     if not sources:
         if name is None:
             raise InputError("nothing to run; give a job's folder, a run file, --dataset, or --name with a stored run")
         with store.open(name) as run:
-            return [Plan(name, [job for folder in run.jobs() for job in _still_there(folder)], uses)]
-    jobs = [job for source in sources for job in find_jobs(source)]
+            return [Plan(name, [job for folder in run.jobs() for job in _still_there(folder, scratch)], uses, scratch)]
+    jobs = [job for source in sources for job in find_jobs(source, scratch)]
     if name is not None:
-        return [Plan(name, jobs, uses)]
+        return [Plan(name, jobs, uses, scratch)]
     plans: dict[str, Plan] = {}
     for job in jobs:
-        plan = plans.setdefault(job.name, Plan(job.name, [], uses))
+        plan = plans.setdefault(job.name, Plan(job.name, [], uses, scratch))
         fix = "give this one its own with --name, or add it to that run with the same --name"
         check_name_is_free(store, job.name, job.folder, [other.folder for other in plan.jobs], fix)
-        _check_same_job(store, job)
+        _check_same_job(store, scratch, job)
         plan.jobs.append(job)
     return list(plans.values())
 
@@ -79,11 +95,18 @@ def named_uses(names: Sequence[str], folders: Sequence[Path]) -> dict[str, Use]:
     return {judge.name: Use(judge) for judge in (find_judge(name, folders) for name in names)}
 
 
-def _launching(store: Store, name: str, tasks: Tasks, file: Path | None, uses: dict[str, Use]) -> Plan:
+def _launching(
+    store: Store, scratch: Scratch, name: str, tasks: Tasks, file: Path | None, uses: dict[str, Use]
+) -> Plan:
     from .launching import plan_launch  # It brings in the Docker SDK.
 
     launch = plan_launch(store, name, tasks, file)
-    return Plan(name, [Job(name, str(launch.job), finished_trials(launch.job))], uses, launch)
+    return Plan(name, [launched_job(launch.job, scratch)], uses, scratch, launch)
+
+
+def launched_job(folder: Path, scratch: Scratch) -> Job:
+    """Of a job that HEMRA launched, the unfinished trials are still to be run, and are no results."""
+    return Job("", str(folder), scratch.distinct(scratch.sorted(finished_trials(folder))))
 
 
 def _check_nothing_to_launch(tasks: Tasks) -> None:
@@ -92,17 +115,16 @@ def _check_nothing_to_launch(tasks: Tasks) -> None:
         raise InputError(f"{flags} are for running tasks; give --dataset without job folders, or drop them")
 
 
-def _still_there(folder: str) -> list[Job]:
-    # Of a job that HEMRA launched, the unfinished trials are still to be run, and are no results.
-    if launched := finished_trials(Path(folder)):
-        return [Job("", folder, launched)]
+def _still_there(folder: str, scratch: Scratch) -> list[Job]:
+    if (launched := launched_job(Path(folder), scratch)).trials:
+        return [launched]
     try:
-        return find_jobs(Path(folder))
+        return find_jobs(Path(folder), scratch)
     except InputError:
         return []
 
 
-def _check_same_job(store: Store, job: Job) -> None:
+def _check_same_job(store: Store, scratch: Scratch, job: Job) -> None:
     """A job that was deleted and made again must not be averaged with the one before it."""
     if not store.holds(job.name):
         return
@@ -110,7 +132,7 @@ def _check_same_job(store: Store, job: Job) -> None:
         if any(run.trial_in(printable(trial)) for trial in job.trials):
             return
         scored = (row.folder for row in run.each_trial() if row.status == "scored")
-        before = [folder for folder in scored if os.path.dirname(folder) == job.folder]
+        before = scratch.distinct(folder for folder in scored if os.path.dirname(folder) == job.folder)
     if before and not any(map(os.path.isdir, before)):
         fix = f"give this job another name with --name, or run `hemra runs remove {shlex.quote(job.name)}` first"
         raise InputError(f"{job.folder}: holds none of the {len(before):,} trial(s) that were stored from it; {fix}")
@@ -126,7 +148,13 @@ def check_name_is_free(store: Store, name: str, folder: str, holders: list[str],
 
 
 def _from_file(
-    store: Store, path: Path, flags: Tasks, name: str | None, uses: dict[str, Use], folders: list[Path]
+    store: Store,
+    scratch: Scratch,
+    path: Path,
+    flags: Tasks,
+    name: str | None,
+    uses: dict[str, Use],
+    folders: list[Path],
 ) -> Plan:
     """Flags win over the file."""
     file = read_run_file(path)
@@ -134,17 +162,18 @@ def _from_file(
     if file.jobs:
         _check_nothing_to_launch(flags)
         try:
-            jobs = [job for folder in file.jobs for job in find_jobs(path.parent / os.path.expanduser(folder))]
+            sources = (path.parent / os.path.expanduser(folder) for folder in file.jobs)
+            jobs = [job for source in sources for job in find_jobs(source, scratch)]
         except InputError as error:
             raise InputError(f"{path}: jobs: {error}") from None
-        plan = Plan(name, jobs, dict(uses))
+        plan = Plan(name, jobs, dict(uses), scratch)
     else:
         if flags.datasets:
             raise InputError(f"--dataset: the datasets are in {path}; list this one there")
         verifier = msgspec.structs.asdict(file.verifier) | dict(flags.verifier)
         attempts = file.attempts if flags.attempts is None else flags.attempts
         tasks = Tasks(file.dataset, flags.agents or file.agent, attempts, verifier, flags.harbor_flags)
-        plan = _launching(store, name, tasks, path, dict(uses))
+        plan = _launching(store, scratch, name, tasks, path, dict(uses))
     for number, use in enumerate(file.judge, 1):
         where = f"{path}: judge #{number}"
         check_datasets(plan, use.datasets or [], where)

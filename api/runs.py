@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import anyio
 from msgspec import Struct
 
-from ..actors.launch import finished_trials, forget_passing_failures
+from ..actors.launch import forget_passing_failures
 from ..actors.messages import Progress
 from ..actors.rehearsal import Forecast, Rehearsal, prompts_only
 from ..actors.scheduler import Policy
@@ -19,21 +20,23 @@ from ..actors.works import Parts, Writer
 from ..formats.errors import HemraError, InputError, first_of
 from ..formats.judge import Judge
 from ..formats.price_file import read_prices
+from ..formats.scratch import Scratch
 from ..gateway.actor import gateway
 from ..gateway.caps import Caps, check_caps
 from ..gateway.keys import keys_at_hand, known_keys, read_keys
 from ..gateway.prices import Prices
 from ..report.summary import RunSummary, summarise
 from ..sandbox.choice import Choice, open_sandboxes
-from ..sandbox.interface import Sandboxes
+from ..sandbox.interface import Note, Sandboxes
 from ..store.folder import Store
 from ..store.journal import Outbox
 from ..store.log import LogAppender
 from ..store.run import StoredRun
+from .census import Census
 from .driving import drive
 from .judges import JUDGES
 from .material import check_material
-from .planning import Plan, plan_runs
+from .planning import Plan, launched_job, plan_runs
 from .sampling import Sampling
 from .tasks import Tasks
 from .wiring import open_log
@@ -119,14 +122,23 @@ def run(
     check_concurrency(options.concurrency)
     if options.tasks and not (os.path.isdir(options.tasks) and os.access(options.tasks, os.X_OK)):
         raise InputError(f"--tasks: {options.tasks} is no readable folder; give the one with a folder for each task")
-    plans = plan_runs(store, sources, tasks, name, judges, judges_folder)
+    if options.limit is not None and options.limit < 1:
+        raise InputError(f"--limit: {options.limit} would judge nothing; give 1 or more")
+    with Scratch() as scratch:
+        plans = plan_runs(store, scratch, sources, tasks, name, judges, judges_folder)
+        is_named = name is not None or sources[0].suffix.lower() == ".toml"
+        return _import_and_run(store, plans, is_named, options, observer)
+
+
+def _import_and_run(
+    store: Store, plans: list[Plan], is_named: bool, options: RunOptions, observer: Observer
+) -> RunResult:
     if not any(job.is_transcripts for plan in plans for job in plan.jobs):
         return _run_plans(store, plans, options, observer)
     from .importing import Importer
 
-    is_named = name is not None or sources[0].suffix.lower() == ".toml"
-    with tempfile.TemporaryDirectory(prefix="hemra-") as scratch:
-        target = Store(Path(scratch)) if options.is_rehearsal else store
+    with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
+        target = Store(Path(folder)) if options.is_rehearsal else store
         importer = Importer(store, target, observer.note, observer.is_interrupted)
         result = _run_plans(store, [importer.fill(plan, is_named=is_named) for plan in plans], options, observer)
     result.left_out = importer.problems
@@ -134,20 +146,32 @@ def run(
 
 
 def _run_plans(store: Store, plans: list[Plan], options: RunOptions, observer: Observer) -> RunResult:
-    check_material(store, plans, observer.note if options.names_unused_material else SILENT.note)
-    if options.show_prompt:
-        plans = Sampling(1, options.task_globs, SILENT.note).of_finished(store, plans)
-        plans = [plan._replace(only=frozenset([min(plan.only)])) for plan in plans if plan.only][:1] or plans
-    elif options.limit is not None or options.task_globs:
-        sampling = Sampling(options.limit, options.task_globs, observer.note)
-        launch = None if options.dry_run else plans[0].launch
-        plans = [sampling.of_launch(plans[0], launch)] if launch else sampling.of_finished(store, plans)
     used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
+    plans = _narrowed(store, plans, used, options, observer.note)
     act = _rehearse if options.is_rehearsal else _perform
     try:
         return anyio.run(act, store, plans, used, options, observer, backend="trio")
     except* HemraError as group:
         raise first_of(group) from None
+
+
+def _narrowed(store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, note: Note) -> list[Plan]:
+    """To the trials that the options ask for."""
+    census, launch = Census(plans[0].scratch), plans[0].launch
+    is_sampled = options.show_prompt or options.limit is not None or options.task_globs
+    if is_sampled and launch and not options.is_rehearsal:
+        return [Sampling(census, options.limit, options.task_globs, note).of_launch(plans[0], launch)]
+    # The tasks that are still to be run have no trials yet.
+    checks_material = options.names_unused_material and not launch and any(judge.by_task for judge in judges.values())
+    if is_sampled or checks_material:
+        redactor = known_keys(keys_at_hand(judges.values()))
+        plans = [census.count(store, plan, redactor) for plan in plans]
+    if checks_material:
+        check_material(census, judges.values(), note)
+    if options.show_prompt:
+        plans = Sampling(census, 1, options.task_globs, SILENT.note).of_finished(plans)
+        return [replace(plan, only=[min(plan.only)]) for plan in plans if plan.only][:1] or plans
+    return Sampling(census, options.limit, options.task_globs, note).of_finished(plans) if is_sampled else plans
 
 
 def check_concurrency(concurrency: int) -> None:
@@ -169,7 +193,7 @@ async def _perform(
 
     if launch and options.retry_failed and (forgotten := forget_passing_failures(launch.job)):
         observer.note(f"Running {forgotten:,} trial(s) again, which errored or whose verifier had no model or fence.")
-        plans = [plans[0]._replace(jobs=[job._replace(trials=finished_trials(launch.job)) for job in plans[0].jobs])]
+        plans = [replace(plans[0], jobs=[launched_job(launch.job, plans[0].scratch)])]
     async with AsyncExitStack() as stack:
         opening = open_sandboxes(judges.values(), options.sandbox, observer.note, options.cluster)
         sandboxes = await stack.enter_async_context(opening)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from ..actors.backlog import Wish
 from ..actors.dispatcher import Submit, ToDispatcher
 from ..formats.errors import InputError
+from ..formats.scratch import Scratch
 from ..gateway.keys import read_keys
 from ..store.daemon_folder import DaemonFolder
 from ..store.folder import Store
@@ -49,26 +50,24 @@ class Submissions:
     async def accept(self, submission: Submission) -> Accepted:
         if submission.judges is None:
             submission.judges = self._default_judges
-        plans = await anyio.to_thread.run_sync(self._plan, submission)
-        opened = [*self._open, _Open(submission, {plan.name for plan in plans})]
+        submits = await anyio.to_thread.run_sync(self._plan, submission)
+        opened = [*self._open, _Open(submission, {submit.run for submit in submits})]
         self._folder.save("submissions", opened, durably=True)
         self._open = opened
-        await self._send(submission, plans)
-        return Accepted({plan.name: len(plan.folders) for plan in plans})
+        await self._send(submits)
+        return Accepted({submit.run: _count_trials(submit) for submit in submits})
 
     async def resume(self) -> list[str]:
         """Takes up what the last daemon left. Returns why any of it cannot be."""
         problems, resumed = [], []
         for left in self._folder.load("submissions", list[_Open]) or ():
             try:
-                resumed.append(
-                    (left.submission, [plan for plan in self._plan(left.submission) if plan.name in left.runs])
-                )
+                resumed.append((left.submission, [one for one in self._plan(left.submission) if one.run in left.runs]))
             except InputError as error:
                 problems.append(str(error))
-        self._open = [_Open(submission, {plan.name for plan in plans}) for submission, plans in resumed]
-        for submission, plans in resumed:
-            await self._send(submission, plans)
+        self._open = [_Open(submission, {submit.run for submit in submits}) for submission, submits in resumed]
+        for _, submits in resumed:
+            await self._send(submits)
         return problems
 
     def forget(self, run: str) -> None:
@@ -77,21 +76,28 @@ class Submissions:
             with suppress(StoreError):  # Taking it up again after a restart would cost nothing.
                 self._folder.save("submissions", self._open, durably=True)
 
-    def _plan(self, submission: Submission) -> list[Plan]:
+    def _plan(self, submission: Submission) -> list[Submit]:
         for job in submission.jobs:
             if "\0" in job or not os.path.isdir(job):
                 raise InputError(f"jobs: {job!r} is not a folder on the daemon's machine; give a Harbor job's")
-        judges = submission.judges or []
-        plans = plan_runs(self._store, [Path(job) for job in submission.jobs], Tasks(), submission.name, judges, JUDGES)
-        for plan in plans:
-            self._store.log_path(plan.name)
-            if not all(job.trials for job in plan.jobs):
-                raise InputError("jobs: the daemon takes only Harbor jobs; judge transcripts with `hemra run`")
-            read_keys(use.judge for use in plan.judges.values())
-        return plans
+        sources, judges = [Path(job) for job in submission.jobs], submission.judges or []
+        with Scratch() as scratch:
+            plans = plan_runs(self._store, scratch, sources, Tasks(), submission.name, judges, JUDGES)
+            return [self._submit(plan, submission.rejudge) for plan in plans]
 
-    async def _send(self, submission: Submission, plans: list[Plan]) -> None:
-        for plan in plans:
-            judges = tuple((name, None) for name in plan.judges)
-            wishes = [(Wish(job.folder, judges, submission.rejudge), job.trials) for job in plan.jobs]
-            await self._dispatcher.send(Submit(plan.name, wishes, [use.judge for use in plan.judges.values()]))
+    def _submit(self, plan: Plan, rejudge: bool) -> Submit:
+        self._store.log_path(plan.name)
+        if not all(job.trials for job in plan.jobs):
+            raise InputError("jobs: the daemon takes only Harbor jobs; judge transcripts with `hemra run`")
+        judges = [use.judge for use in plan.judges.values()]
+        read_keys(judges)
+        asked = tuple((name, None) for name in plan.judges)
+        return Submit(plan.name, [(Wish(job.folder, asked, rejudge), list(job.trials)) for job in plan.jobs], judges)
+
+    async def _send(self, submits: list[Submit]) -> None:
+        for submit in submits:
+            await self._dispatcher.send(submit)
+
+
+def _count_trials(submit: Submit) -> int:
+    return len({folder for _, folders in submit.wishes for folder in folders})

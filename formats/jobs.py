@@ -1,7 +1,7 @@
 """Finds Harbor jobs and their trials on disk. Folder names prove nothing, and job-level files may be absent."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from .errors import InputError
 from .jsonfile import Unreadable
+from .scratch import Scratch
 from .secrets import Redactor
 from .trial_folder import TrialFolder
 
@@ -20,12 +21,12 @@ _TRIAL_PARTS = ("result.json", "config.json", "agent", "verifier", "trial.log")
 class Job(NamedTuple):
     name: str
     folder: str
-    trials: list[str]
+    trials: Collection[str]
     is_transcripts: bool = False
     """Then `folder` is the user's file or folder, and there are no trials until it has been imported."""
     home: str = ""
     """The name of the folder in its run that it was imported to."""
-    imported: frozenset[str] = frozenset()
+    imported: Container[str] = ()
     """The names of the trials there."""
 
     def has_dropped(self, trial: str) -> bool:
@@ -41,7 +42,7 @@ class _Marks(Struct):
     trial_name: object = None
 
 
-def find_jobs(path: Path) -> list[Job]:
+def find_jobs(path: Path, scratch: Scratch) -> list[Job]:
     """`path` is a job, a folder of jobs, a single trial, or transcripts."""
     if path.suffix.lower() in (*LINES_SUFFIXES, ".json") and os.path.isfile(path):
         return [Job(path.stem, os.path.abspath(path), [], is_transcripts=True)]
@@ -54,8 +55,8 @@ def find_jobs(path: Path) -> list[Job]:
         if is_trial(folder):
             parent = os.path.dirname(folder)
             return [Job(os.path.basename(parent), os.path.realpath(parent), [os.path.realpath(folder)])]
-        jobs = _jobs_under(folder, os.path.basename(folder), 0)
-        if not jobs and any(map(_has_steps, transcript_files(path))):
+        jobs = _jobs_under(folder, os.path.basename(folder), 0, scratch)
+        if not jobs and any(map(_has_steps, transcript_files(path, scratch))):
             return [Job(os.path.basename(folder), os.path.realpath(folder), [], is_transcripts=True)]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}; check its permissions") from None
@@ -67,13 +68,13 @@ def find_jobs(path: Path) -> list[Job]:
     return [job for job in jobs if by_folder[job.folder] is job]
 
 
-def transcript_files(folder: Path, depth: int = 0) -> Iterator[Path]:
+def transcript_files(folder: Path, scratch: Scratch, depth: int = 0) -> Iterator[Path]:
     """The files that may be ATIF trajectories."""
-    for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+    for path in map(Path, scratch.sorted(entry.path for entry in _visible(folder))):
         if path.suffix.lower() == ".json" and path.is_file():
             yield path
         elif depth < MAX_DEPTH and path.is_dir():
-            yield from transcript_files(path, depth + 1)
+            yield from transcript_files(path, scratch, depth + 1)
 
 
 def _has_steps(file: Path) -> bool:
@@ -81,25 +82,36 @@ def _has_steps(file: Path) -> bool:
         return b'"steps"' in opened.read(1 << 20)
 
 
-def _jobs_under(folder: str, name: str, depth: int) -> list[Job]:
+def _jobs_under(folder: str, name: str, depth: int, scratch: Scratch) -> list[Job]:
     folder = os.path.realpath(folder)
-    children = subfolders(folder)
-    is_job = any(map(is_trial, children))
+    is_job = any(map(is_trial, subfolders(folder)))
     prefix = f"{name}/" if depth else ""
-    trials, jobs = [], []
-    for child in children:
-        # A stray trial among jobs must not make them pass for trials too.
-        can_hold_jobs = depth < MAX_DEPTH and not (is_job and is_surely_trial(child))
-        below = _jobs_under(child, prefix + os.path.basename(child), depth + 1) if can_hold_jobs else []
-        jobs += below
-        if is_job and not below and _may_be_trial(child):
-            trials.append(child)
+    jobs: list[Job] = []
+
+    def own_trials() -> Iterator[str]:
+        for child in scratch.sorted(subfolders(folder)):
+            if is_job and is_surely_trial(child):
+                yield child
+            # A stray trial among jobs must not make them pass for trials too.
+            elif depth < MAX_DEPTH and (
+                below := _jobs_under(child, prefix + os.path.basename(child), depth + 1, scratch)
+            ):
+                jobs.extend(below)
+            elif is_job and _may_be_trial(child):
+                yield child
+
+    trials = scratch.distinct(own_trials())
     return [Job(name, folder, trials), *jobs] if trials else jobs
 
 
-def subfolders(folder: str) -> list[str]:
+def subfolders(folder: str | Path) -> Iterator[str]:
+    """In no useful order."""
+    return (entry.path for entry in _visible(folder) if entry.is_dir())
+
+
+def _visible(folder: str | Path) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as listing:
-        return sorted(entry.path for entry in listing if entry.is_dir() and not entry.name.startswith("."))
+        yield from (entry for entry in listing if not entry.name.startswith("."))
 
 
 def is_surely_trial(folder: str) -> bool:

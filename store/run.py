@@ -104,6 +104,10 @@ class StoredRun(Index):
         row = self.row(f"{_TRIALS} WHERE folder = ?", folder)
         return row and TrialRow._make(row)
 
+    def trials_in(self, folders: Iterable[str]) -> dict[str, TrialRow]:
+        rows = map(TrialRow._make, self.rows(f"{_TRIALS} WHERE folder IN {_LISTED}", json.dumps(list(folders))))
+        return {row.folder: row for row in rows}
+
     def trial_with_id(self, trial: str) -> TrialRow | None:
         row = self.row(f"{_TRIALS} WHERE id = ?", trial)
         return row and TrialRow._make(row)

@@ -1,0 +1,117 @@
+"""Takes trials' folders to the scheduler: has those read that changed, and logs what is new, a copy or gone."""
+
+import os
+from collections.abc import Container, Iterable, Mapping
+from pathlib import Path
+
+import anyio
+import anyio.lowlevel
+import msgspec
+
+from ..formats.scratch import DiskDict, batched
+from ..formats.secrets import Redactor
+from ..formats.trial_folder import TrialFolder, printable
+from ..store.records import Trial, Withdrawn
+from ..store.run import TrialRow
+from .scheduler import OpenRun, Order, Scheduler
+from .trial_reading import broken_trial
+from .verifier_reader import GradedFiles, verifier_reader
+
+TRIALS_AT_ONCE = 64
+
+_TRIAL = msgspec.msgpack.Decoder(Trial)
+
+
+class Admission:
+    """Among the trials that go through one of these, the first with an id counts, and the others are copies."""
+
+    def __init__(
+        self, scheduler: Scheduler, run: OpenRun, redactor: Redactor, seen: dict[str, str] | DiskDict[str]
+    ) -> None:
+        self._scheduler = scheduler
+        self._run = run
+        self._redactor = redactor
+        self._seen = seen
+        """Each trial's folder so far, by its id."""
+
+    async def admit(self, order: Order, folders: Iterable[str], already_read: Mapping[str, bytes] = {}) -> None:
+        """Returns once all their judgments are under way. `already_read` has records in msgpack, by folder."""
+        for batch in batched(folders, TRIALS_AT_ONCE):
+            await anyio.lowlevel.checkpoint()
+            trials, news = [], []
+            for trial, is_news in await self._read(batch, already_read):
+                if _has_gone(trial):
+                    await self._let_go_of(trial)
+                    continue
+                if (first := self._seen.setdefault(trial.id, trial.folder)) != trial.folder:
+                    detail = f"the same trial as {first}, which is the one that counts"
+                    trial = broken_trial(TrialFolder(trial.folder, self._redactor), trial.stamp, "duplicate", detail)
+                    is_news = True
+                trials.append(trial)
+                if is_news:
+                    news.append(trial)
+            if news:
+                await self._run.journal.note(*news)
+            await self._scheduler.consider(self._run, order, trials)
+
+    async def admit_stored(self, order: Order, admitted: Container[str], launched: Path | None) -> int:
+        """The run's other trials: the store outlives a job's folder, and so does what judges have read from it.
+        Returns how many have gone from a job that is still there."""
+        stored = self._run.stored
+        others = (row for row in stored.each_trial() if row.id not in self._seen and row.folder not in admitted)
+        missed = 0
+        for rows in batched(others, TRIALS_AT_ONCE):
+            await anyio.lowlevel.checkpoint()
+            trials = []
+            for row in rows:
+                is_removed = _is_removed_from_its_job(row.folder, launched)
+                # Harbor deletes a trial that broke in order to run it again, under another name.
+                if is_removed and row.status != "scored":
+                    await self._run.journal.note(Withdrawn(trial=row.id))
+                else:
+                    missed += is_removed
+                    trials.append(stored.trial(row))
+            await self._scheduler.expect(order, len(trials))
+            await self._scheduler.consider(self._run, order, trials)
+        return missed
+
+    async def withdraw(self, row: TrialRow) -> None:
+        """It is also marked as seen, since the index will list it for a while yet."""
+        self._seen[row.id] = row.folder
+        await self._run.journal.note(Withdrawn(trial=row.id))
+
+    async def _let_go_of(self, gone: Trial) -> None:
+        """A trial whose folder was deleted while it waited."""
+        if (row := self._run.stored.trial_in(gone.folder)) and row.status != "scored":
+            await self._run.journal.note(Withdrawn(trial=row.id))
+        await self._scheduler.pass_over(self._run, gone)
+
+    async def _read(self, folders: list[str], already_read: Mapping[str, bytes]) -> list[tuple[Trial, bool]]:
+        """Each trial, and whether it is news."""
+        rows = self._run.stored.trials_in(map(printable, folders))
+        found = []
+        outbox, inbox = anyio.create_memory_object_stream[Trial](len(folders))
+        with inbox:
+            with outbox:
+                async with anyio.create_task_group() as readers:
+                    for path in folders:
+                        if record := already_read.get(path):
+                            found.append((_TRIAL.decode(record), True))
+                            continue
+                        files = GradedFiles(TrialFolder(path, self._redactor))
+                        if (row := rows.get(printable(path))) and files.are_as_in(row):
+                            found.append((self._run.stored.trial(row), False))
+                        else:
+                            readers.start_soon(verifier_reader, files, outbox.clone())
+            found += [(inbox.receive_nowait(), True) for _ in folders[len(found) :]]
+        return sorted(found, key=lambda read: read[0].folder)
+
+
+def _has_gone(trial: Trial) -> bool:
+    return trial.cause == "unfinished" and not os.path.isdir(trial.folder)
+
+
+def _is_removed_from_its_job(folder: str, launched: Path | None) -> bool:
+    job = Path(folder).parent
+    has_moved_with_the_store = launched is not None and job.parts[-2:] == launched.parts[-2:]
+    return not os.path.exists(f"{folder}/result.json") and (has_moved_with_the_store or os.path.isdir(job))

@@ -1,0 +1,122 @@
+"""Room on disk for what a command must remember of each trial, so that its memory does not grow with them."""
+
+import itertools
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+from .errors import HemraError
+
+T = TypeVar("T")
+V = TypeVar("V", bound=str | bytes | int | None)
+
+CACHE_KB = 512
+_ROWS_AT_ONCE = 256
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+
+
+class Scratch:
+    """A SQLite database with no name. It gets a temporary file only once it outgrows its cache, and that file goes
+    with the process, however it ends."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", isolation_level=None)
+        self._owners = itertools.count()
+        self._database.executescript(f"""
+            PRAGMA cache_size = -{CACHE_KB};
+            PRAGMA journal_mode = OFF;
+            PRAGMA secure_delete = OFF;
+            BEGIN;
+            CREATE TABLE entries (owner INTEGER, key BLOB, value, UNIQUE (owner, key));
+            CREATE INDEX in_order ON entries (owner);
+        """)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def execute(self, statement: str, *parameters: object) -> sqlite3.Cursor:
+        try:
+            return self._database.execute(statement, parameters)
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from None
+
+    def execute_for_each(self, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
+        for batch in batched(rows, _ROWS_AT_ONCE):
+            try:
+                self._database.executemany(statement, batch)
+            except sqlite3.OperationalError as error:
+                raise _no_room(error) from None
+
+    def rows(self, query: str, *parameters: object) -> Iterator[Any]:
+        cursor = self.execute(query, *parameters)
+        try:
+            yield from iter(cursor.fetchone, None)
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from None
+
+    def dict(self) -> "DiskDict[Any]":
+        return DiskDict(self, next(self._owners))
+
+    def distinct(self, keys: Iterable[str]) -> "DiskDict[None]":
+        """As `dict.fromkeys`."""
+        owner = next(self._owners)
+        self.execute_for_each(_ADD, ((owner, _packed(key), None) for key in keys))
+        return DiskDict(self, owner)
+
+    def sorted(self, keys: Iterable[str]) -> Iterator[str]:
+        return self.distinct(keys).in_sorted_order()
+
+
+_ADD = "INSERT OR IGNORE INTO entries VALUES (?, ?, ?)"
+
+
+class DiskDict(Mapping[str, V]):
+    """Keeps the order in which its keys were added, and lasts as long as its scratch."""
+
+    def __init__(self, scratch: Scratch, owner: int) -> None:
+        self._scratch = scratch
+        self._owner = owner
+
+    def __getitem__(self, key: str) -> V:
+        query = "SELECT value FROM entries WHERE owner = ? AND key = ?"
+        if (row := self._scratch.execute(query, self._owner, _packed(key)).fetchone()) is None:
+            raise KeyError(key)
+        value: V = row[0]
+        return value
+
+    def __setitem__(self, key: str, value: V) -> None:
+        statement = "INSERT INTO entries VALUES (?1, ?2, ?3) ON CONFLICT (owner, key) DO UPDATE SET value = ?3"
+        self._scratch.execute(statement, self._owner, _packed(key), value)
+
+    def __iter__(self) -> Iterator[str]:
+        return self._keys_by("rowid")
+
+    def __len__(self) -> int:
+        return int(self._scratch.execute("SELECT count(*) FROM entries WHERE owner = ?", self._owner).fetchone()[0])
+
+    def setdefault(self, key: str, value: V) -> V:
+        return value if self._scratch.execute(_ADD, self._owner, _packed(key), value).rowcount else self[key]
+
+    def in_sorted_order(self) -> Iterator[str]:
+        return self._keys_by("key")
+
+    def _keys_by(self, column: str) -> Iterator[str]:
+        rows = self._scratch.rows(f"SELECT key FROM entries WHERE owner = ? ORDER BY {column}", self._owner)
+        return (key.decode(errors="surrogatepass") for (key,) in rows)
+
+
+def _packed(key: str) -> bytes:
+    """A file's name need not be UTF-8. These bytes sort as the text does."""
+    return key.encode(errors="surrogatepass")
+
+
+def _no_room(error: sqlite3.Error) -> HemraError:
+    return HemraError(f"a temporary file cannot be written ({error}); set TMPDIR to a folder with room")
