@@ -19,7 +19,7 @@ from ..actors.roster import Roster
 from ..actors.scheduler import Policy
 from ..actors.watcher import watcher
 from ..actors.works import Parts, Works
-from ..formats.errors import HemraError, first_of
+from ..formats.errors import ungrouped
 from ..formats.judge import Judge
 from ..formats.price_file import read_prices
 from ..gateway.actor import gateway
@@ -34,20 +34,19 @@ from ..store.folder import Store
 from ..store.log import StoreError
 from .daemon_http import Desk, api_routes
 from .dashboard import TOKEN_VARIABLE, Site, open_site, serve_app
+from .defaults import CONCURRENCY, DAEMON_ADDRESS, DRAIN_SECONDS
 from .events import Events
 from .runs import check_concurrency
 from .submissions import Submissions
 from .watching import Watch, plan_watch
 from .wiring import open_log, wired
 
-DEFAULT_ADDRESS = "127.0.0.1:8391"
-
 
 class DaemonOptions(NamedTuple):
-    listen: str = DEFAULT_ADDRESS
+    listen: str = DAEMON_ADDRESS
     sandbox: Choice = "auto"
-    concurrency: int = 32
-    drain_seconds: float = 60
+    concurrency: int = CONCURRENCY
+    drain_seconds: float = DRAIN_SECONDS
     cluster: str | None = None
 
 
@@ -68,9 +67,8 @@ def serve_daemon(
     try:
         site = open_site(options.listen)
         site = site._replace(token=os.environ.get(TOKEN_VARIABLE) or folder.token(), url=site.url.partition("?")[0])
-        anyio.run(lambda: _Daemon(store, watch, site, options, log).run(), backend="trio")
-    except* HemraError as group:
-        raise first_of(group) from None
+        with ungrouped():
+            anyio.run(lambda: _Daemon(store, watch, site, options, log).run(), backend="trio")
     finally:
         os.close(lock)
 

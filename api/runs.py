@@ -17,7 +17,7 @@ from ..actors.messages import Progress
 from ..actors.rehearsal import Forecast, Rehearsal, prompts_only
 from ..actors.scheduler import Policy
 from ..actors.works import Parts, Writer
-from ..formats.errors import HemraError, InputError, first_of
+from ..formats.errors import InputError, ungrouped
 from ..formats.judge import Judge
 from ..formats.price_file import read_prices
 from ..formats.scratch import Scratch
@@ -33,6 +33,7 @@ from ..store.journal import Outbox
 from ..store.log import LogAppender
 from ..store.run import StoredRun
 from .census import Census
+from .defaults import CONCURRENCY
 from .driving import drive
 from .judges import JUDGES
 from .material import check_material
@@ -46,7 +47,7 @@ MAX_CONCURRENCY = 1024
 
 class RunOptions(NamedTuple):
     sandbox: Choice = "auto"
-    concurrency: int = 32
+    concurrency: int = CONCURRENCY
     tasks: Path | None = None
     retry_failed: bool = False
     max_calls: int | None = None
@@ -149,10 +150,8 @@ def _run_plans(store: Store, plans: list[Plan], options: RunOptions, observer: O
     used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
     plans = _narrowed(store, plans, used, options, observer.note)
     act = _rehearse if options.is_rehearsal else _perform
-    try:
+    with ungrouped():
         return anyio.run(act, store, plans, used, options, observer, backend="trio")
-    except* HemraError as group:
-        raise first_of(group) from None
 
 
 def _narrowed(store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, note: Note) -> list[Plan]:

@@ -2,22 +2,23 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from cyclopts import Group, Parameter
 
-from ..api import runs
+from ..api.defaults import CONCURRENCY
 from ..api.tasks import Tasks, agents_from, dataset_from
 from ..formats.errors import HemraError
 from ..formats.launched import Network
 from ..store.folder import Store
 from .exit_codes import DONE, FAILURES, INTERRUPTED
-from .forecasts import print_forecasts, print_prompts
 from .options import DEFAULT_STORE, ClusterOption, JsonOption, SandboxOption, StoreOption
 from .output import note, print_json, say
-from .progress import watch
 from .summaries import next_command, print_summaries
+
+if TYPE_CHECKING:
+    from ..api.runs import RunResult
 
 _TASKS = Parameter(group=Group("Running tasks with Harbor (its own flags go after --)", sort_key=9))
 
@@ -28,7 +29,7 @@ def run(
     judge: tuple[str, ...] = (),
     sandbox: SandboxOption = "auto",
     cluster: ClusterOption = None,
-    concurrency: int = runs.DEFAULTS.concurrency,
+    concurrency: int = CONCURRENCY,
     limit: int | None = None,
     task: tuple[str, ...] = (),
     tasks: Path | None = None,
@@ -90,6 +91,10 @@ def run(
     no_verifier_check
         Run the tasks even if their verifiers seem to need more than they are given.
     """
+    from ..api import runs
+    from .forecasts import print_forecasts, print_prompts
+    from .progress import watch
+
     harbor_flags = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     verifier = {"network": verifier_network, "env": verifier_env or None, "check": False if no_verifier_check else None}
     to_run = Tasks(
@@ -133,7 +138,7 @@ def run(
     return exit_code(result)
 
 
-def exit_code(result: runs.RunResult) -> int:
+def exit_code(result: "RunResult") -> int:
     if result.stopped or result.interrupted:
         why = f"Stopped: {result.stopped}" if result.stopped else "Interrupted"
         note(f"{why}.\nFinished work is kept: repeat the command to carry on.")
