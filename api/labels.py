@@ -80,8 +80,8 @@ def export_labels(store: Store, judge: str) -> list[LabelExport]:
     places: dict[str, tuple[str, str]] = {}
     with Tables(store) as tables:
         # With no labels, an unknown judge is told apart from one that has none yet.
-        for table in reversed(runs_of(tables, judge) if labels else judged_runs(tables, judge)):
-            places |= {row.id: (table.name, row.name) for row in table.run.trials_called(ids)}
+        for outline in reversed(runs_of(tables, judge) if labels else judged_runs(tables, judge)):
+            places |= {row.id: (outline.name, row.name) for row in outline.run.trials_called(ids)}
     exported = []
     for label, event in labels:
         run, name = places.get(label.trial, ("", label.trial))

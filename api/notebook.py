@@ -24,6 +24,8 @@ from .open_files import allow_open_files
 PathLike = str | os.PathLike[str]
 
 _REDRAW_SECONDS = 0.25
+_MOST_BLANKS = 10_000_000
+_BLANKS_PER_VALUE = 10
 
 
 def run(
@@ -71,12 +73,16 @@ def run(
 
 
 def load(run: str, /, *more: str, store: PathLike | None = None) -> list[dict[str, Any]]:
-    """A flat row for each trial of the runs, all with the same keys. What has no value is None."""
+    """A flat row for each trial of the runs, all with the same keys. What has no value is None.
+
+    Where millions of values would be such blanks, a row lists only its own keys, and gives None for the others."""
     rows: list[dict[str, Any]] = []
     for name in dict.fromkeys((run, *more)):
         with _store(store).open(name) as stored:
             rows += map(_row, export_trials(name, stored))
     blank = dict.fromkeys(column for row in rows for column in row)
+    if len(blank) * len(rows) > _MOST_BLANKS + _BLANKS_PER_VALUE * sum(map(len, rows)):
+        return [_SparseRow(row, blank) for row in rows]
     return [blank | row for row in rows]
 
 
@@ -95,6 +101,17 @@ def compare(
     if more:
         return Compared(comparing.rank(_store(store), (a, b, *more), question))
     return Compared(comparing.compare(_store(store), a, b, question))
+
+
+class _SparseRow(dict[str, Any]):
+    """Where each task names its own criteria, whole rows would grow with the square of the run."""
+
+    def __init__(self, row: dict[str, Any], blank: dict[str, None]) -> None:
+        super().__init__(row)
+        self._blank = blank
+
+    def __missing__(self, column: str) -> None:
+        return self._blank[column]
 
 
 def _row(trial: TrialExport) -> dict[str, Any]:

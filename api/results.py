@@ -5,8 +5,9 @@ from msgspec import Struct
 from ..formats.errors import InputError, suggest
 from ..formats.trial_folder import printable
 from ..report.export import CallExport, TrialExport, export_call, export_trial
+from ..report.outline import Outline
 from ..report.summary import RunSummary, summarise
-from ..report.table import RunTable
+from ..report.table import locate
 from ..store.folder import Store
 
 
@@ -30,6 +31,6 @@ def trial_detail(store: Store, name: str, wanted: str, *, bodies: bool = False) 
         if len(matches) > 1:
             listed = ", ".join(f"{row.name} (id {row.id})" for row in matches[:10])
             raise InputError(f"{name}: {wanted!r} could be {len(matches)} trials; name one, such as {listed}")
-        row, table = matches[0], RunTable(name, lambda: run)
+        (row,) = matches
         calls = [export_call(name, run, call, bodies=bodies) for call in run.calls(trial=row.id)]
-        return TrialDetail(export_trial(table, table.position_of(row.id)), calls)
+        return TrialDetail(export_trial(*locate(Outline(name, lambda: run), row.id)), calls)

@@ -55,9 +55,13 @@ def reduced(operation: np.ufunc, values: Floats, sizes: Integers, empty: float) 
     return result
 
 
+def sums(values: Floats, sizes: Integers) -> Floats:
+    return reduced(np.add, values, sizes, 0.0)
+
+
 def means(values: Floats, sizes: Integers) -> Floats:
     """0 for an empty set."""
-    return np.asarray(reduced(np.add, values, sizes, 0.0) / np.maximum(sizes, 1))
+    return np.asarray(sums(values, sizes) / np.maximum(sizes, 1))
 
 
 def counts(amounts: Integers | Flags, sizes: Integers) -> Integers:
@@ -98,11 +102,20 @@ def optional(values: Floats) -> list[float | None]:
     return [None if value != value else value for value in values.tolist()]
 
 
-def mean_over_tasks(tasks: Integers, values: Floats) -> float | None:
+class MeanOverTasks:
     """Attempts are averaged first, so that a task counts once however often it was tried."""
-    known = ~np.isnan(values)
-    if not known.any():
-        return None
-    tasks = tasks[known] - tasks[known].min()
-    attempts = np.bincount(tasks)
-    return float(np.mean(np.bincount(tasks, values[known])[attempts > 0] / attempts[attempts > 0]))
+
+    def __init__(self) -> None:
+        self._total = 0.0
+        self._tasks = 0
+
+    def add(self, tasks: Integers, values: Floats) -> None:
+        """All of a task's attempts come at once."""
+        known = ~np.isnan(values)
+        attempts = np.bincount(tasks[known])
+        self._total += float(np.sum(np.bincount(tasks[known], values[known])[attempts > 0] / attempts[attempts > 0]))
+        self._tasks += int(np.count_nonzero(attempts))
+
+    @property
+    def value(self) -> float | None:
+        return self._total / self._tasks if self._tasks else None

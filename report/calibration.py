@@ -1,21 +1,21 @@
 """Whether a judge can be trusted: against people's labels, against itself, and against the length of answers."""
 
-import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import compress
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
-from ..store.columns import key
+from ..store import packed
+from ..store.columns import OUTCOME, key
 from ..store.labels import OVERALL, Label, LabelEvent
 from ..store.records import Judgment
 from .agreement import PASS_MARK, Agreement, Level, agreement, krippendorff_alpha, spearman
 from .arrays import Floats, Integers
 from .labelled import by_label_name, latest_labels, values_by_label_name
-from .table import RunTable
+from .outline import Outline
+from .scores import Scores, unpack
 
 _SAMPLED = 1000
 # Votes are not in the index, and records with this many of them and of evidence take a tenth of a second to read.
@@ -68,22 +68,19 @@ class Calibration(Struct):
     """Spearman's, between the score and the size of the answer."""
 
 
-_Sample = list[tuple[RunTable, Integers]]
+_Sample = list[tuple[Outline, Scores]]
 
 
-def newest_version(runs: Sequence[RunTable], judge: str) -> str:
+def newest_version(runs: Sequence[Outline], judge: str) -> str:
     """Runs may be on different versions. This is the one that gave the latest verdict."""
 
-    def last_verdict(table: RunTable) -> float:
-        places = table.scores(judge).at
-        judgment = table.judgment(int(places.argmax()), judge) if len(places) else None
-        return judgment.at if judgment else 0.0
-
-    versions = {table.judges[judge].fingerprint for table in runs}
-    return versions.pop() if len(versions) == 1 else max(runs, key=last_verdict).judges[judge].fingerprint
+    versions = {run.judges[judge].fingerprint for run in runs}
+    if len(versions) == 1:
+        return versions.pop()
+    return max(runs, key=lambda run: _last_verdict(run, judge)).judges[judge].fingerprint
 
 
-def calibrate(runs: Sequence[RunTable], events: Iterable[LabelEvent], judge: str, fingerprint: str) -> Calibration:
+def calibrate(runs: Sequence[Outline], events: Iterable[LabelEvent], judge: str, fingerprint: str) -> Calibration:
     holders, labels = _still_stored(runs, [label for label, _ in latest_labels(events, judge).values()])
     places = defaultdict[str, list[int]](list)
     for place, label in enumerate(labels):
@@ -92,11 +89,11 @@ def calibrate(runs: Sequence[RunTable], events: Iterable[LabelEvent], judge: str
     earlier = next((version for version in verdicts if version != fingerprint), None)
     given = np.array([label.value for label in labels], float)
     now, before = (verdicts.get(version or "", np.full(len(labels), np.nan)) for version in (fingerprint, earlier))
-    on_this_version = [table for table in runs if table.judges[judge].fingerprint == fingerprint]
+    on_this_version = [run for run in runs if run.judges[judge].fingerprint == fingerprint]
     sample = _sample(on_this_version, judge)
-    lengths = _lengths(sample, judge)
+    lengths = _lengths(sample)
     names = dict.fromkeys([*[name for name in lengths if name != OVERALL][:_UNLABELLED_ROWS], *places])
-    votes, voted = _votes(sample, judge, names)
+    votes, voted = _votes(sample, names)
     rows = []
     for name in names:
         own = np.array(places.get(name, ()), np.int64)
@@ -121,31 +118,46 @@ def calibrate(runs: Sequence[RunTable], events: Iterable[LabelEvent], judge: str
         labelled=sum(row.labelled for row in rows),
         rows=rows,
         disagreements=list(_disagreements(holders, judge, fingerprint, labels, np.abs(now - given))),
-        sampled=sum(len(positions) for _, positions in sample),
+        sampled=sum(len(scores.at) for _, scores in sample),
         sampled_for_alpha=voted,
         length_correlation=_correlation(lengths[OVERALL]),
     )
 
 
-def _still_stored(runs: Sequence[RunTable], labels: list[Label]) -> tuple[list[RunTable], list[Label]]:
+def _last_verdict(outline: Outline, judge: str) -> float:
+    at = packed.last_judgment(outline.run, outline.judges[judge].fingerprint)
+    return outline.run.record(at, Judgment).at if at else 0.0
+
+
+def _still_stored(runs: Sequence[Outline], labels: list[Label]) -> tuple[list[Outline], list[Label]]:
     """The runs that hold a labelled trial, and the labels whose trial is in one."""
-    keys = np.array([key(label.trial) for label in labels], np.int64)
-    holds = [np.isin(keys, table.facts["id"]) for table in runs]
-    return list(compress(runs, np.any(holds, axis=1))), list(compress(labels, np.any(holds, axis=0)))
+    ids = {label.trial for label in labels}
+    held = {outline: packed.stored_among(outline.run, ids) for outline in runs if ids}
+    stored = set[str]().union(*held.values())
+    return [outline for outline, own in held.items() if own], [label for label in labels if label.trial in stored]
+
+
+def _by_version(outline: Outline, judge: str, trials: Iterable[str]) -> dict[str, tuple[Integers, Scores]]:
+    """What each version of the judge made of the trials with these ids: their keys, and the scores."""
+    found = {}
+    for version, rows in packed.versions(outline.run, judge, trials).items():
+        facts = unpack(rows.facts, OUTCOME)
+        found[version] = facts["id"], Scores.of(facts, rows.values, outline.measures)
+    return found
 
 
 def _verdicts(
-    runs: Sequence[RunTable], judge: str, labels: list[Label], places: dict[str, list[int]]
+    runs: Sequence[Outline], judge: str, labels: list[Label], places: dict[str, list[int]]
 ) -> dict[str, Floats]:
     """Each version's value for each label. The version that last judged a labelled trial comes first."""
     keys = {trial: key(trial) for trial in {label.trial for label in labels}}
     verdicts = defaultdict[str, Floats](lambda: np.full(len(labels), np.nan))
     times = defaultdict[str, float](float)
-    for table in runs:
-        for version, (ids, scores) in table.by_version(judge, keys).items():
-            times[version] = max(times[version], table.run.record(int(scores.at.max()), Judgment).at)
+    for outline in runs:
+        for version, (ids, scores) in _by_version(outline, judge, keys).items():
+            times[version] = max(times[version], outline.run.record(int(scores.at.max()), Judgment).at)
             values = verdicts[version]
-            for name, (trials, judged) in values_by_label_name(scores, np.arange(len(ids))).items():
+            for name, (trials, judged) in values_by_label_name(scores).items():
                 if own := places.get(name):
                     by_trial = dict(zip(ids[trials].tolist(), judged.tolist(), strict=True))
                     found = np.array([by_trial.get(keys[labels[place].trial], np.nan) for place in own])
@@ -154,52 +166,54 @@ def _verdicts(
 
 
 def _disagreements(
-    runs: Sequence[RunTable], judge: str, fingerprint: str, labels: list[Label], gaps: Floats
+    runs: Sequence[Outline], judge: str, fingerprint: str, labels: list[Label], gaps: Floats
 ) -> Iterator[Disagreement]:
     for place in np.argsort(-gaps, kind="stable")[:_DISAGREEMENTS].tolist():
         if gaps[place] > _SAME:
             yield next(_explained(runs, judge, fingerprint, labels[place]))
 
 
-def _explained(runs: Sequence[RunTable], judge: str, fingerprint: str, label: Label) -> Iterator[Disagreement]:
-    for table in reversed(runs):
-        row = table.run.trial_with_id(label.trial)
-        for judgment in table.run.versions(judge, label.trial):
+def _explained(runs: Sequence[Outline], judge: str, fingerprint: str, label: Label) -> Iterator[Disagreement]:
+    for outline in reversed(runs):
+        row = outline.run.trial_with_id(label.trial)
+        for judgment in outline.run.versions(judge, label.trial):
             criterion = by_label_name(judgment.criteria).get(label.criterion)
             value = judgment.score if label.criterion == OVERALL else criterion.value if criterion else None
             if row and judgment.fingerprint == fingerprint and value is not None:
                 reasoning = criterion.reasoning if criterion else ""
-                yield Disagreement(table.name, row.name, label.trial, label.criterion, label.value, value, reasoning)
+                yield Disagreement(outline.name, row.name, label.trial, label.criterion, label.value, value, reasoning)
 
 
-def _sample(runs: Sequence[RunTable], judge: str) -> _Sample:
-    scored = [np.flatnonzero(table.scores(judge).is_scored) for table in runs]
-    sizes = np.array([len(positions) for positions in scored])
-    is_chosen = np.zeros(sizes.sum(), bool)
-    is_chosen[random.Random(0).sample(range(len(is_chosen)), min(_SAMPLED, len(is_chosen)))] = True
-    parts = zip(runs, scored, np.split(is_chosen, np.cumsum(sizes)[:-1]), strict=True)
-    return [(table, positions[chosen]) for table, positions, chosen in parts if chosen.any()]
+def _sample(runs: Sequence[Outline], judge: str) -> _Sample:
+    """Ids are hashes, so the trials with the lowest are a random sample, and always the same one."""
+    lowest: list[tuple[str, int]] = []
+    for number, outline in enumerate(runs):
+        before = lowest[-1][0] if len(lowest) == _SAMPLED else None
+        found = packed.first_scored(outline.run, outline.judges[judge], _SAMPLED, before)
+        lowest = sorted([*lowest, *((trial, number) for trial in found)])[:_SAMPLED]
+    chosen = defaultdict[Outline, list[str]](list)
+    for trial, number in lowest:
+        chosen[runs[number]].append(trial)
+    judged = ((run, _by_version(run, judge, chosen[run]).get(run.judges[judge].fingerprint)) for run in runs)
+    return [(outline, own[1]) for outline, own in judged if own]
 
 
-def _lengths(sample: _Sample, judge: str) -> defaultdict[str, list[tuple[Integers, Floats]]]:
+def _lengths(sample: _Sample) -> defaultdict[str, list[tuple[Integers, Floats]]]:
     """By name and run: the sizes of the answers, and their values."""
     lengths = defaultdict[str, list[tuple[Integers, Floats]]](list)
-    for table, positions in sample:
-        sizes = table.scores(judge).answer_size[positions]
-        for name, (trials, values) in values_by_label_name(table.scores(judge), positions).items():
-            lengths[name].append((sizes[trials], values))
+    for _, scores in sample:
+        for name, (trials, values) in values_by_label_name(scores).items():
+            lengths[name].append((scores.answer_size[trials], values))
     return lengths
 
 
-def _votes(sample: _Sample, judge: str, names: Collection[str]) -> tuple[defaultdict[str, list[list[float]]], int]:
+def _votes(sample: _Sample, names: Collection[str]) -> tuple[defaultdict[str, list[list[float]]], int]:
     """By name, the votes of each judgment that was read; and how many were."""
     votes, read = defaultdict[str, list[list[float]]](list), 0
-    for table, positions in sample:
+    for outline, scores in sample:
         room = _ITEMS_READ // len(sample)
-        voted = positions[table.scores(judge).has_votes[positions]].tolist()
-        for position in random.Random(0).sample(voted, len(voted)):
-            judgment = table.judgment(position, judge)
-            assert judgment is not None
+        for at in scores.at[scores.has_votes].tolist():
+            judgment = outline.run.record(at, Judgment)
             for name, criterion in by_label_name(judgment.criteria).items():
                 if name in names:
                     votes[name].append([round(vote.value, 2) for vote in criterion.votes if vote.value is not None])

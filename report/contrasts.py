@@ -1,20 +1,16 @@
-"""Estimates differences between two sides: as observed, and with the missing scores filled in."""
+"""Differences between two sides of a family, added up over its parts."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from .arrays import Flags, Floats, Integers, Sets, counts, means, ranges, reduced, starts
-from .samples import Family
+from .arrays import Flags, Floats, Integers, Sets, counts, starts, sums
+from .family import Family, Slots
 from .statistics import TIE, Estimates, Paired, across_attempts, across_tasks
 
-# With more tasks than this, a search between the extremes finds nothing that the best guess does not.
-_FINE_TASKS = 1000
-_TASK_FILLS = 21
-_ATTEMPT_FILLS = 5
-# Memory for the fills is a few thousand bytes a slot.
-_SLOTS_AT_A_TIME = 50_000
+# Filling missing scores in takes a few thousand bytes a slot.
+_SLOTS_AT_A_TIME = 20_000
 
 
 class Contrasts(NamedTuple):
@@ -33,112 +29,75 @@ class Contrasts(NamedTuple):
         return Contrasts(self.measure[which], self.a[which], self.b[which])
 
 
-class Cases(NamedTuple):
-    """An extreme also widens the interval, so a fill between the extremes, where the missing tasks agree with each
-    other, can be the more significant. Where nothing is missing, the three are the same."""
+class Leeway(NamedTuple):
+    """For each task: the least that a side's mean could be if its missing scores were known, and how much more."""
 
-    observed: Estimates
-    surest_loss: Estimates
-    surest_gain: Estimates
+    least: Floats
+    room: Floats
 
 
-def estimate(family: Family, contrasts: Contrasts) -> Cases:
-    cases = Cases(*(Estimates.blank(len(contrasts.measure)) for _ in Cases._fields))
-    slots, paired = family.slot_count[contrasts.measure], family.paired_count[contrasts.measure]
-    lacks = lacks_scores(family)[contrasts.measure]
-    task_means = family.task_means()
-    for which in _batches(paired > 1, slots):
-        a, b = paired_means(family, task_means, contrasts.taken(which))
-        cases.observed.put(which, across_tasks(Paired.of(a, b), family.width[contrasts.measure[which]]))
-    for which in _batches(paired == 1, slots):
-        own = contrasts.taken(which)
-        only = family.paired_slots_of(own.measure)
-        a, b = family.attempts(own.a, only), family.attempts(own.b, only)
-        cases.observed.put(which, across_attempts(a, b, family.width[own.measure]))
-    for case in cases[1:]:
-        case.put(np.arange(len(slots)), cases.observed)
-    for kind in (slots == 1, (slots > 1) & (slots <= _FINE_TASKS), slots > _FINE_TASKS):
-        for which in _batches(kind & lacks, slots):
-            fill = _filled_attempts if slots[which[0]] == 1 else _filled_tasks
-            fills = fill(family, contrasts.taken(which))
-            lean = np.nan_to_num(np.copysign(1 - fills.p, fills.diff)).reshape(-1, len(which))
-            for case, rows in zip(cases[1:], (lean.argmin(axis=0), lean.argmax(axis=0)), strict=True):
-                case.put(which, fills.taken(rows * len(which) + np.arange(len(which))))
-    return cases
+def batches(
+    family: Family, contrasts: Contrasts, is_wanted: Flags | bool = True
+) -> Iterator[tuple[Slots, Integers, Contrasts]]:
+    """Each part with the wanted contrasts that have slots in it, and their places, a few at a time."""
+    for slots in family.parts():
+        sizes = slots.size[contrasts.measure]
+        wanted = np.flatnonzero(is_wanted & (sizes > 0))
+        batch = starts(sizes[wanted]) // _SLOTS_AT_A_TIME
+        for which in np.split(wanted, np.flatnonzero(np.diff(batch)) + 1):
+            if len(which):
+                yield slots, which, contrasts.taken(which)
 
 
-def lacks_scores(family: Family) -> Flags:
-    """By measure."""
-    return np.asarray(counts(family.missing.sum(axis=0), family.slot_count) > 0)
+def observe(family: Family, contrasts: Contrasts) -> Estimates:
+    """Across the paired tasks, or across the attempts where there is only one."""
+    tasks, width = family.paired_count[contrasts.measure], family.width[contrasts.measure]
+    estimates, paired = Estimates.blank(len(tasks)), Paired.blank(len(tasks))
+    for slots, which, own in batches(family, contrasts, tasks > 0):
+        paired.add(which, Paired.of(*_paired_means(slots, own)))
+        if len(alone := which[(tasks[which] == 1) & (slots.paired_size[own.measure] == 1)]):
+            only = slots.paired_of(contrasts.measure[alone])
+            a, b = slots.attempts(contrasts.a[alone], only), slots.attempts(contrasts.b[alone], only)
+            estimates.put(alone, across_attempts(a, b, width[alone]))
+    if len(several := np.flatnonzero(tasks > 1)):
+        estimates.put(several, across_tasks(paired.taken(several), width[several]))
+    return estimates
 
 
-def paired_means(family: Family, task_means: Floats, contrasts: Contrasts) -> tuple[Sets, Sets]:
-    """A's and B's mean in each paired task."""
-    slots, sizes = family.paired_slots_of(contrasts.measure), family.paired_count[contrasts.measure]
-    a, b = (Sets(task_means[np.repeat(side, sizes), slots], sizes) for side in (contrasts.a, contrasts.b))
-    return a, b
+def rises_and_falls(family: Family, contrasts: Contrasts) -> tuple[Integers, Integers]:
+    """In how many tasks B is the higher, and the lower."""
+    rises, falls = np.zeros((2, len(contrasts.measure)), np.int64)
+    for slots, which, own in batches(family, contrasts):
+        a, b = _paired_means(slots, own)
+        rises[which] += counts(b.values - a.values >= TIE, a.sizes)
+        falls[which] += counts(b.values - a.values <= -TIE, a.sizes)
+    return rises, falls
 
 
 def bounds(family: Family, contrasts: Contrasts) -> tuple[Floats, Floats]:
     """B - A with every missing score at its worst for B, and at its best. Tasks that a side lost altogether count."""
-    (least_a, room_a), (least_b, room_b) = _leeways(family, contrasts)
+    least, most = np.zeros((2, len(contrasts.measure)))
+    for slots, which, own in batches(family, contrasts):
+        a, b = leeways(family, slots, own)
+        least[which] += sums(b.least - a.least - a.room, slots.size[own.measure])
+        most[which] += sums(b.least + b.room - a.least, slots.size[own.measure])
     sizes = family.slot_count[contrasts.measure]
-    return means(least_b - least_a - room_a, sizes), means(least_b + room_b - least_a, sizes)
+    return least / sizes, most / sizes
 
 
-def _batches(is_wanted: Flags, slots: Integers) -> Iterator[Integers]:
-    wanted = np.flatnonzero(is_wanted)
-    batch = starts(slots[wanted]) // _SLOTS_AT_A_TIME
-    return (which for which in np.split(wanted, np.flatnonzero(np.diff(batch)) + 1) if len(which))
-
-
-def _leeways(family: Family, contrasts: Contrasts) -> Iterator[tuple[Floats, Floats]]:
-    """For A and then B: the least that each task's mean could be, and how much more."""
-    slots, sizes = family.slots_of(contrasts.measure), family.slot_count[contrasts.measure]
+def leeways(family: Family, slots: Slots, contrasts: Contrasts) -> Iterator[Leeway]:
+    """A's and then B's."""
+    own, sizes = slots.of(contrasts.measure), slots.size[contrasts.measure]
     low, high = (np.repeat(end[contrasts.measure], sizes) for end in (family.low, family.high))
     for side in (contrasts.a, contrasts.b):
-        places = np.repeat(side * len(family.task), sizes) + slots
-        missing = family.missing.take(places)
-        total = family.judged.take(places) + missing
-        yield (family.sums.take(places) + low * missing) / total, (high - low) * missing / total
+        places = np.repeat(side * len(slots.paired), sizes) + own
+        missing = slots.missing.take(places)
+        total = slots.judged.take(places) + missing
+        yield Leeway((slots.sums.take(places) + low * missing) / total, (high - low) * missing / total)
 
 
-def _filled_tasks(family: Family, contrasts: Contrasts) -> Estimates:
-    """Every contrast under the first fill, then under the second, and so on. A fill brings each task that lacks a
-    score as near to one difference as it can. Only those tasks are gone through again."""
-    (least_a, room_a), (least_b, room_b) = _leeways(family, contrasts)
-    sizes, width = family.slot_count[contrasts.measure], family.width[contrasts.measure]
-    is_open = room_a + room_b > 0
-    opened = counts(is_open, sizes)
-    whole_a, whole_b = Sets(least_a[~is_open], sizes - opened), Sets(least_b[~is_open], sizes - opened)
-    shares = (whole_b.values - whole_a.values) / np.repeat(width, whole_a.sizes)
-    squares, total = (reduced(np.add, own, whole_a.sizes, 0.0) for own in (shares**2, shares))
-    # The difference that, added to the others, gives the largest t.
-    best_guess = np.divide(squares, total, out=np.full(len(total), -1.0), where=np.abs(total) > TIE)
-    steps = np.linspace(-1, 1, _TASK_FILLS if sizes[0] <= _FINE_TASKS else 2)
-    targets = np.insert(np.repeat(steps[:, None], len(sizes), axis=1), 1, best_guess, axis=0) * width
-    least_a, room_a, least_b, room_b = (own[is_open] for own in (least_a, room_a, least_b, room_b))
-    share = np.clip((np.repeat(targets, opened, axis=1) - (least_b - least_a - room_a)) / (room_a + room_b), 0, 1)
-    a, b = (
-        Sets(own.ravel(), np.tile(opened, len(targets)))
-        for own in (least_a + room_a * (1 - share), least_b + room_b * share)
-    )
-    whole = Paired.of(whole_a, whole_b).repeated(len(targets))
-    return across_tasks(whole.joined(Paired.of(a, b)), np.tile(width, len(targets)))
-
-
-def _filled_attempts(family: Family, contrasts: Contrasts) -> Estimates:
-    """The same for measures of a single task. A fill gives all of a side's missing attempts one value."""
-    steps = np.linspace(0, 1, _ATTEMPT_FILLS)
-    shares = np.repeat(steps[::-1], len(steps)), np.tile(steps, len(steps))
-    each = contrasts.taken(np.tile(np.arange(len(contrasts.measure)), len(steps) ** 2))
-    slots, low, high = family.slots_of(each.measure), family.low[each.measure], family.high[each.measure]
-
-    def filled(side: Integers, share: Floats) -> Sets:
-        known = family.attempts(side, slots)
-        sizes = known.sizes + family.missing[side, slots]
-        values = np.repeat(low + (high - low) * np.repeat(share, len(contrasts.measure)), sizes)
-        values[ranges(starts(sizes), known.sizes)] = known.values
-        return Sets(values, sizes)
-
-    return across_attempts(filled(each.a, shares[0]), filled(each.b, shares[1]), family.width[each.measure])
+def _paired_means(slots: Slots, contrasts: Contrasts) -> tuple[Sets, Sets]:
+    """A's and B's mean in each paired task."""
+    own, sizes = slots.paired_of(contrasts.measure), slots.paired_size[contrasts.measure]
+    a, b = (Sets(slots.means(np.repeat(side, sizes), own), sizes) for side in (contrasts.a, contrasts.b))
+    return a, b

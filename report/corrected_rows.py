@@ -13,10 +13,10 @@ from .arrays import Flags, Floats, Sets
 from .contrasts import Contrasts, bounds
 from .differences import VERDICTS, Verdict, verdicts_on
 from .draws import MIN_TASKS, answers, columns_of, labelled_tasks
+from .family import Family
 from .labelled import by_label_name, weighted_mean
 from .measure_names import measure_labels
 from .pairing import Pairing
-from .samples import Family
 from .statistics import Estimate, Paired, across_tasks, holm, prediction_powered
 from .steps import judgment_at
 from .tables import Tables
@@ -109,7 +109,7 @@ def corrected_rows(pairing: Pairing, family: Family, draw: Draw, tasks: list[Lab
         intervals = (Interval(*by_judge[:3]), Interval(*by_labels[:3]))
         rows.append(CorrectedRow(family.measures[number].name, labels[number], *figures, *intervals, "untested"))
     adjusted = holm(np.array([row.p for row in rows]))
-    lower_is_better = np.array([family.measures[number].lower_is_better for number in samples])
+    lower_is_better = family.lower_is_better[contrasts.measure]
     verdicts = verdicts_on(np.array([row.diff for row in rows]), adjusted, lower_is_better)
     for row, p, verdict, least, most in zip(rows, adjusted.tolist(), verdicts, *bounds(family, contrasts), strict=True):
         row.p_adjusted, row.verdict = p, VERDICTS[verdict]
@@ -124,18 +124,19 @@ def _samples(
     """For each of the measures that enough tasks are labelled on."""
     ids = pairing.fact("id")
     found = np.flatnonzero(np.isin(ids, [key(task.trial) for task in tasks]))
-    task_with = dict(zip(ids[found].tolist(), pairing.task[found].tolist(), strict=True))
-    numbers = np.array([task_with[key(task.trial)] for task in tasks])
-    is_covered = family.paired & np.isin(pairing.task_keys, draw.population)[family.task]
-    task_means = family.task_means()
+    task_with = dict(zip(ids[found].tolist(), pairing.task_key[found].tolist(), strict=True))
+    keys = np.array([task_with[key(task.trial)] for task in tasks])
+    (whole,) = family.parts()
+    is_covered = whole.paired & np.isin(whole.task_key, draw.population)
     for number in measures:
-        measure, slots = family.measures[number], family.slots_of(np.array([number]))
+        measure, slots = family.measures[number], whole.of(np.array([number]))
         name, slots = (measure.kind, measure.path, measure.name), slots[is_covered[slots]]
-        has_labels = [all(name in side for side in task.sides) for task in tasks] & np.isin(numbers, family.task[slots])
+        has_labels = [all(name in side for side in task.sides) for task in tasks] & np.isin(keys, whole.task_key[slots])
         if has_labels.sum() >= MIN_TASKS:
             labels, values = np.array([[side[name] for side in task.sides] for task in compress(tasks, has_labels)]).T
-            is_unlabelled = ~np.isin(family.task[slots], numbers[has_labels])
-            yield number, _Sample(labels, values, task_means[:, slots], is_unlabelled)
+            is_unlabelled = ~np.isin(whole.task_key[slots], keys[has_labels])
+            judged = np.array([whole.means(side, slots) for side in (0, 1)])
+            yield number, _Sample(labels, values, judged, is_unlabelled)
 
 
 def _differences(by_side: Floats) -> Floats:

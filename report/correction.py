@@ -7,12 +7,11 @@ from msgspec import Struct
 
 from ..store.labels import Draw, LabelEvent
 from .cells import short_names
-from .comparison import Question, pair
 from .conclusions import why_nothing_pairs
 from .corrected_rows import CorrectedRow, corrected_rows, read_labelled
 from .draws import MIN_TASKS, answers, can_grow, drawable, find_draw, labelled_tasks, lineage, next_draw, stands
 from .pairing import Pairing, Unpaired
-from .samples import Family
+from .questions import Question, Sample, pair, sample_of
 from .tables import Tables
 from .text import count, signed, span
 
@@ -33,15 +32,16 @@ class Correction(Struct):
 
 def correct(tables: Tables, a: str, b: str, judge: str, allow_changed_tasks: bool = False) -> Correction:
     question = Question(judge, allow_changed_tasks=allow_changed_tasks)
-    return correct_paired(tables, *pair(tables, (a, b), question), question)
+    pairing = pair(tables, (a, b), question)
+    return correct_paired(tables, pairing, sample_of(pairing, question), question)
 
 
-def correct_paired(tables: Tables, pairing: Pairing, families: list[Family], question: Question) -> Correction:
+def correct_paired(tables: Tables, pairing: Pairing, sample: Sample, question: Question) -> Correction:
     judge = question.judge or ""
     names = [side.cell.name for side in pairing.sides]
-    nothing = why_nothing_pairs(pairing.unpaired, False)
-    result = Correction(names[0], names[1], judge, None, 0, MIN_TASKS, 0, [], pairing.unpaired, nothing)
-    if not families:
+    nothing = why_nothing_pairs(sample.unpaired, False)
+    result = Correction(names[0], names[1], judge, None, 0, MIN_TASKS, 0, [], sample.unpaired, nothing)
+    if not sample.families:
         return result
     events = tables.store.labels.read()
     latest = find_draw(events, pairing, judge, question.allow_changed_tasks)
@@ -54,7 +54,7 @@ def correct_paired(tables: Tables, pairing: Pairing, families: list[Family], que
         return _refusal(result, events, pairing, latest)
     tasks = read_labelled(tables, events, draw, pairing)
     result.labelled_tasks, result.needed_tasks = len(tasks), 0
-    result.rows = [row for family in families for row in corrected_rows(pairing, family, draw, tasks)]
+    result.rows = [row for family in sample.families for row in corrected_rows(pairing, family, draw, tasks)]
     if not result.rows:
         is_spent = len(tasks) >= result.drawable_tasks
         fix = "and no task is left to draw" if is_spent else "so label more of this comparison's draw"

@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from msgspec import Struct
 
-from .arrays import Flags, Floats, Integers, counts, means, optional
-from .contrasts import Contrasts, bounds, estimate, lacks_scores, paired_means
+from .arrays import Flags, Floats, Integers, optional
+from .contrasts import Contrasts, bounds, observe, rises_and_falls
+from .family import Family
+from .fills import surest
 from .measure_names import id_of_key, measure_labels
-from .samples import Family
-from .statistics import ALPHA, METHODS, TIE, Estimates, Method, holm
+from .statistics import ALPHA, METHODS, Estimates, Method, holm
 
 Verdict = Literal["better", "worse", "no_clear_difference", "inconclusive", "untested"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -58,19 +59,21 @@ class Tested(NamedTuple):
     """B is worse on some contrast, or would be with the missing scores at their worst."""
 
 
-def assess(family: Family, contrasts: Contrasts, shown: Flags | bool = True) -> Tested:
+def assess(family: Family, contrasts: Contrasts, shown: Flags | bool = True, more: int = 0) -> Tested:
     """A verdict stands only if it is the same as observed and however the missing scores are filled in.
-    A contrast has a row if it is `shown`, unless every task lacks a value on some side."""
-    cases = estimate(family, contrasts)
-    lower_is_better = np.array([measure.lower_is_better for measure in family.measures])[contrasts.measure]
-    adjusted = [holm(case.p) for case in cases]
+    A contrast has a row if it is `shown`, unless every task lacks a value on some side. The correction also covers
+    so many `more` contrasts, which are not tested."""
+    observed = observe(family, contrasts)
+    cases = (observed, *surest(family, contrasts, observed))
+    lower_is_better = family.lower_is_better[contrasts.measure]
+    adjusted = [holm(case.p, more) for case in cases]
     verdicts = np.array([verdicts_on(c.diff, p, lower_is_better) for c, p in zip(cases, adjusted, strict=True)])
     # Holm's steps let one row's missing scores move another's p. They are no reason to doubt a whole row.
-    verdicts = np.where(lacks_scores(family)[contrasts.measure], verdicts, verdicts[0])
+    verdicts = np.where(family.lacks_scores[contrasts.measure], verdicts, verdicts[0])
     in_doubt = (verdicts != verdicts[0]).any(axis=0) & np.isin(verdicts, (_BETTER, _WORSE)).any(axis=0)
     final = np.where(in_doubt, _INCONCLUSIVE, verdicts[0])
-    which = np.flatnonzero(shown & ~np.isnan(cases.observed.diff))
-    rows = _rows(family, contrasts.taken(which), cases.observed.taken(which), adjusted[0][which], final[which])
+    which = np.flatnonzero(shown & ~np.isnan(observed.diff))
+    rows = _rows(family, contrasts.taken(which), observed.taken(which), adjusted[0][which], final[which])
     return Tested(rows, contrasts.measure[which], bool((verdicts == _WORSE).any()))
 
 
@@ -86,21 +89,18 @@ def _rows(family: Family, contrasts: Contrasts, seen: Estimates, p_adjusted: Flo
     kinds, names, paths, descriptions, models, lower_is_better, _ = (
         zip(*measures, strict=True) if measures else [()] * 7
     )
-    a, b = paired_means(family, family.task_means(), contrasts)
-    gains = (b.values - a.values) * np.repeat(np.where(lower_is_better, -1, 1), a.sizes)
-    wins, losses = counts(gains >= TIE, a.sizes), counts(gains <= -TIE, a.sizes)
-    judged, missing = (
-        np.array([counts(own, family.slot_count) for own in by]) for by in (family.judged, family.missing)
-    )
-    shares = [own[side, contrasts.measure] for side in (contrasts.a, contrasts.b) for own in (judged, judged + missing)]
-    lacks = lacks_scores(family)[contrasts.measure]
+    rises, falls = rises_and_falls(family, contrasts)
+    wins, losses = np.where(family.lower_is_better[contrasts.measure], (falls, rises), (rises, falls))
+    tasks, lacks = family.paired_count[contrasts.measure], family.lacks_scores[contrasts.measure]
+    sides = [(side, contrasts.measure) for side in (contrasts.a, contrasts.b)]
+    shares = [own[side] for side in sides for own in (family.judged, family.judged + family.missing)]
     columns = [
         names,
-        *(own.tolist() for own in (means(*a), means(*b), seen.diff)),
+        *(own.tolist() for own in (*(family.means[side] for side in sides), seen.diff)),
         *map(optional, (seen.low, seen.high, seen.p, p_adjusted)),
-        a.sizes.tolist(),
+        tasks.tolist(),
         map(METHODS.__getitem__, seen.method.tolist()),
-        *(own.tolist() for own in (wins, a.sizes - wins - losses, losses, *shares)),
+        *(own.tolist() for own in (wins, tasks - wins - losses, losses, *shares)),
         *(optional(np.where(lacks, bound, np.nan)) for bound in bounds(family, contrasts)),
         map(VERDICTS.__getitem__, verdicts.tolist()),
         map(labels.__getitem__, numbers),

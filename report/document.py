@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from .cells import Cell
 from .comparison import Comparison, Question, Standings, compare, compare_many
+from .outline import Cell
 from .overview import Section, overview
 from .rendering import STATIC, render
 from .tables import Tables

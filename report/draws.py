@@ -12,10 +12,10 @@ from ..store.columns import UNKNOWN_KEY, key
 from ..store.labels import Draw, Label, LabelEvent, Labelled
 from ..store.records import JudgeApplied, Judgment
 from .arrays import Flags
-from .comparison import Question, pair
 from .conclusions import why_nothing_pairs
 from .labelled import by_label_name, weighted_mean
 from .pairing import Pairing
+from .questions import Question, pair
 from .tables import Tables
 
 MIN_TASKS = 20
@@ -27,9 +27,9 @@ Answers = dict[int, dict[str, float]]
 
 def start_draw(tables: Tables, cells: Sequence[str], judge: str, changed: bool = False) -> Draw:
     """Makes or grows the comparison's draw, and logs it. A single cell will do, for calibration alone."""
-    pairing, _ = pair(tables, cells, Question(judge, allow_changed_tasks=changed))
+    pairing = pair(tables, cells, Question(judge, allow_changed_tasks=changed))
     if not pairing.kept.any():
-        raise InputError(why_nothing_pairs(pairing.unpaired, False))
+        raise InputError(why_nothing_pairs(pairing.omissions.listed(), False))
     events = tables.store.labels.read()
     existing = find_draw(events, pairing, judge, changed)
     if existing and not can_grow(events, pairing, existing):
@@ -66,9 +66,9 @@ def columns_of(draw: Draw, pairing: Pairing) -> list[int] | None:
     joins its run. None if the draw is for other cells."""
     columns = [
         column
-        for table, cell in pairing.sides
+        for table in pairing.sides
         for column, (run, trial) in enumerate(zip(draw.runs, draw.tasks[0], strict=True))
-        if run == cell.run and key(trial) in table.facts["id"][cell.trials]
+        if run == table.cell.run and key(trial) in table.facts["id"]
     ]
     return columns if len(columns) == len(pairing.sides) == len(draw.runs) else None
 
@@ -115,9 +115,9 @@ def next_draw(events: Sequence[LabelEvent], pairing: Pairing, judge: str, change
 
     trials = [drawn.get(task) or [any_attempt(task, side) for side in sides] for task in order[:size]]
     judgments = (
-        pairing.sides[s].table.judgment(int(pairing.position[t]), judge) for own in trials for s, t in enumerate(own)
+        pairing.sides[s].judgment(int(pairing.position[t]), judge) for own in trials for s, t in enumerate(own)
     )
-    applied = pairing.sides[0].table.judges[judge]
+    applied = pairing.sides[0].cell.outline.judges[judge]
     return Draw(
         id=secrets.token_hex(8),
         extends=earlier.id if earlier else None,
@@ -189,7 +189,7 @@ def _needs_overall(judgment: Judgment, applied: JudgeApplied) -> bool:
 def _material_edited_since(labels: Iterable[Label], pairing: Pairing, judge: str) -> Flags:
     """The trials that were labelled while their task had other material of its own."""
     then = {(label.trial, label.material) for label in labels if label.material != UNKNOWN_KEY}
-    ids, now = pairing.fact("id"), pairing.join([side.table.scores(judge).material for side in pairing.sides])
+    ids, now = pairing.fact("id"), pairing.outcome(judge, "material")
     labelled = np.flatnonzero(np.isin(ids, [key(trial) for trial, _ in then]) & (now != UNKNOWN_KEY))
     material = dict(zip(ids[labelled].tolist(), now[labelled].tolist(), strict=True))
     edited = [key(trial) for trial, before in then if material.get(key(trial), before) != before]
@@ -197,8 +197,8 @@ def _material_edited_since(labels: Iterable[Label], pairing: Pairing, judge: str
 
 
 def _version(pairing: Pairing, judge: str) -> str:
-    return pairing.sides[0].table.judges[judge].fingerprint
+    return pairing.sides[0].cell.outline.judges[judge].fingerprint
 
 
 def _usable(pairing: Pairing, judge: str) -> Flags:
-    return np.asarray(pairing.kept & pairing.join([side.table.scores(judge).is_scored for side in pairing.sides]))
+    return np.asarray(pairing.kept & pairing.outcome(judge, "is_scored"))

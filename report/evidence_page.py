@@ -62,13 +62,13 @@ def evidence_bytes(tables: Tables, query: EvidenceQuery) -> tuple[str, bytes]:
 
 def _judgment(tables: Tables, query: EvidenceQuery) -> tuple[StoredRun, Judgment]:
     if query.draw:
-        table, judgment = judgment_at(tables, draw_with_id(tables.store.labels.read(), query.draw), query.step or 0)
-        return table.run, judgment
-    table = tables[query.run]
-    row = table.run.latest(table.judges[query.judge], query.id) if query.judge in table.judges else None
+        outline, judgment = judgment_at(tables, draw_with_id(tables.store.labels.read(), query.draw), query.step or 0)
+        return outline.run, judgment
+    outline = tables[query.run]
+    row = outline.run.latest(outline.judges[query.judge], query.id) if query.judge in outline.judges else None
     if row is None:
-        raise InputError(f"{table.name}: no judge called {query.judge!r} has judged a trial with the id {query.id!r}")
-    return table.run, table.run.judgment(row)
+        raise InputError(f"{outline.name}: no judge called {query.judge!r} has judged a trial with the id {query.id!r}")
+    return outline.run, outline.run.judgment(row)
 
 
 def _item(judgment: Judgment, number: int) -> EvidenceItem:

@@ -14,7 +14,8 @@ from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Scored
 from ..store.records import JudgeApplied
 from ..store.run import Call, StoredRun
-from .table import RunTable
+from .outline import Outline
+from .table import CellTable, parts
 from .text import spreadsheet_cell
 
 
@@ -69,16 +70,16 @@ class CallExport(Struct):
 
 
 def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
-    table = RunTable(name, lambda: run)
-    for cell in table.cells:
-        yield from (export_trial(table, position) for position in map(int, cell.trials))
+    for cell in Outline(name, lambda: run).cells:
+        for (table,) in parts([cell]):
+            yield from (export_trial(table, position) for position in range(len(table)))
 
 
-def export_trial(table: RunTable, position: int) -> TrialExport:
-    cell, trial = table.cell_of(position), table.trial(position)
-    judgments = {judge.name: _judgment(table, position, judge, trial.id) for judge in table.judges_of(cell)}
+def export_trial(table: CellTable, position: int) -> TrialExport:
+    cell, trial = table.cell, table.trial(position)
+    judgments = {judge.name: _judgment(table, position, judge, trial.id) for judge in cell.judges}
     return TrialExport(
-        run=table.name,
+        run=cell.run,
         cell=cell.name,
         task=table.task_name(position, trial),
         trial=trial.name,
@@ -94,7 +95,7 @@ def export_trial(table: RunTable, position: int) -> TrialExport:
     )
 
 
-def _judgment(table: RunTable, position: int, judge: JudgeApplied, trial: str) -> JudgmentExport | None:
+def _judgment(table: CellTable, position: int, judge: JudgeApplied, trial: str) -> JudgmentExport | None:
     run = table.run
     if (judgment := table.judgment(position, judge.name)) is None:
         if (row := run.earlier(judge, trial)) is None:

@@ -9,8 +9,8 @@ from ..formats.errors import InputError, suggest
 from ..formats.verdicts import CriterionResult
 from ..store.labels import OVERALL, Label, LabelEvent, Labelled
 from .arrays import Floats, Integers, groups, numbered
+from .outline import Outline
 from .scores import Scores
-from .table import RunTable
 from .tables import Tables
 
 
@@ -20,8 +20,9 @@ def by_label_name(criteria: Sequence[CriterionResult]) -> dict[str, CriterionRes
     return {one.name if namesakes[one.name] == 1 else f"{one.path}/{one.name}": one for one in criteria}
 
 
-def values_by_label_name(scores: Scores, trials: Integers) -> dict[str, tuple[Integers, Floats]]:
-    """The same names, from the index: for each, the places among `trials` that have a value, and the values."""
+def values_by_label_name(scores: Scores) -> dict[str, tuple[Integers, Floats]]:
+    """The same names, from the index: for each, the trials that have a value, and the values."""
+    trials = np.arange(len(scores.score))
     entries, measures = scores.entries(trials, "criterion"), scores.measures().items
     names: dict[str, int] = {}
     bare, whole = np.zeros((2, len(measures)), np.int64)
@@ -34,8 +35,8 @@ def values_by_label_name(scores: Scores, trials: Integers) -> dict[str, tuple[In
     trial, value = entries.trial[valued], entries.value[valued]
     in_rubrics_order = sorted(groups(name[valued]), key=lambda group: group[1][0])
     found = {words[number]: (trial[own], value[own]) for number, own in in_rubrics_order}
-    scored = np.flatnonzero(~np.isnan(scores.score[trials]))
-    return found | {OVERALL: (scored, scores.score[trials[scored]])}
+    scored = np.flatnonzero(~np.isnan(scores.score))
+    return found | {OVERALL: (scored, scores.score[scored])}
 
 
 def weighted_mean(criteria: Mapping[str, CriterionResult], labels: Mapping[str, float]) -> float | None:
@@ -55,11 +56,11 @@ def latest_labels(events: Iterable[LabelEvent], judge: str) -> dict[tuple[str, s
     }
 
 
-def runs_of(tables: Tables, judge: str) -> list[RunTable]:
+def runs_of(tables: Tables, judge: str) -> list[Outline]:
     return [tables[name] for name in tables.names() if judge in tables[name].judges]
 
 
-def judged_runs(tables: Tables, judge: str) -> list[RunTable]:
+def judged_runs(tables: Tables, judge: str) -> list[Outline]:
     """It is an error if there are none."""
     if judged := runs_of(tables, judge):
         return judged

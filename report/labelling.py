@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 from ..store.labels import Draw
 from .addresses import url
 from .calibration import calibrate, newest_version
-from .comparison import Question, pair
 from .draws import MIN_TASKS, answers, can_grow, draw_with_id, first_open_step, start_draw
 from .labelled import judged_runs
+from .questions import Question, pair
 from .steps import record_step, step_at
 from .tables import Tables
 
@@ -35,12 +35,12 @@ class _DrawForm(Struct):
 def judge_page(tables: Tables, query: JudgeQuery) -> Mapping[str, Any]:
     runs = judged_runs(tables, query.name)
     version = newest_version(runs, query.name)
-    current = [table for table in runs if table.judges[query.name].fingerprint == version]
+    current = [outline for outline in runs if outline.judges[query.name].fingerprint == version]
     judge = current[0].judges[query.name]
     return {
         "judge": judge,
         "calibration": calibrate(runs, tables.store.labels.read(), query.name, version),
-        "cells": [cell.name for table in current for cell in table.cells if judge.covers(cell.dataset)],
+        "cells": [cell.name for outline in current for cell in outline.cells if judge.covers(cell.dataset)],
     }
 
 
@@ -60,14 +60,13 @@ def label_page(tables: Tables, query: LabelQuery) -> Mapping[str, Any]:
         "given": given.get(number, {}),
         "tasks_done": done // len(cells),
         "least": MIN_TASKS,
-        "has_more": step is None and can_grow(events, pair(tables, cells, question)[0], draw),
+        "has_more": step is None and can_grow(events, pair(tables, cells, question), draw),
     }
 
 
 def _cells(tables: Tables, draw: Draw) -> list[str]:
     """As they are called now."""
-    places = zip(map(tables.__getitem__, draw.runs), draw.tasks[0], strict=True)
-    return [table.cell_of(table.position_of(trial)).name for table, trial in places]
+    return [tables[run].find(trial)[0].name for run, trial in zip(draw.runs, draw.tasks[0], strict=True)]
 
 
 def _start(tables: Tables, form: Mapping[str, str]) -> str:

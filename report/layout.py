@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TextIO
 import msgspec
 
 from .cells import short_names
-from .comparison import Comparison, Effort, Standings
+from .comparison import Comparison, Standings
 from .differences import Row, Verdict
 from .pairing import Unpaired
+from .questions import Effort
 from .text import count, markdown_text, money, number, p_value, signed, span, spreadsheet_cell
 
 METHODS = {

@@ -1,12 +1,16 @@
 """The tasks whose scores differ most between two cells."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from msgspec import Struct
 
+from ..store.records import Trial
 from .arrays import Integers
 from .differences import Row
-from .pairing import Pairing
-from .samples import Family
+from .family import Family, Slots
+from .outline import Cell
 from .statistics import TIE
 
 _MOVED = 10
@@ -26,24 +30,41 @@ class Move(Struct):
     b_trial: str
 
 
-def largest_moves(pairing: Pairing, family: Family, measures: Integers, rows: list[Row]) -> list[Move]:
+class _Change(NamedTuple):
+    size: float
+    row: int
+    task_key: int
+    a: float
+    b: float
+    trials_at: list[int]
+
+
+def largest_moves(cells: Sequence[Cell], family: Family, measures: Integers, rows: list[Row]) -> list[Move]:
     """There is a row for each of the measures."""
-    slots, (a, b) = family.slots_of(measures), family.task_means()
-    sizes = np.abs(b - a)[slots] * family.paired[slots]
-    least = max(TIE, np.sort(sizes)[-_MOVED:][0])
-    candidates = np.flatnonzero(sizes >= least)
-    largest = candidates[np.argsort(-sizes[candidates], kind="stable")[:_MOVED]]
-    row_of = np.repeat(np.arange(len(rows)), family.slot_count[measures])
-    moves = [_move(pairing, family, rows[row_of[place]], slots[place]) for place in largest.tolist()]
+    largest: list[_Change] = []
+    for slots in family.parts():
+        own = slots.of(measures)
+        sizes = np.abs(slots.means(1, own) - slots.means(0, own)) * slots.paired[own]
+        least = max(TIE, largest[-1].size if len(largest) == _MOVED else 0)
+        moved = np.flatnonzero(sizes >= least)
+        row_of = np.repeat(np.arange(len(rows)), slots.size[measures])
+        best = moved[np.lexsort((slots.task_key[own[moved]], row_of[moved], -sizes[moved]))[:_MOVED]]
+        largest += (_change(slots, int(own[place]), int(row_of[place])) for place in best)
+        largest = sorted(largest, key=lambda change: (-change.size, change.row, change.task_key))[:_MOVED]
+    moves = [_move(cells, rows[change.row], change) for change in largest]
     return sorted(moves, key=lambda move: (-round(abs(move.diff), 9), move.task))
 
 
-def _move(pairing: Pairing, family: Family, row: Row, slot: int) -> Move:
-    a, b = (family.sums[:, slot] / family.judged[:, slot]).tolist()
-    trials, in_slot = [], np.flatnonzero(family.slot == slot)
+def _change(slots: Slots, slot: int, row: int) -> _Change:
+    a, b = (slots.sums[:, slot] / slots.judged[:, slot]).tolist()
+    trials, values = [], slots.values.taken(slots.values.slot == slot)
     for side, direction in enumerate((a - b, b - a)):
-        own = in_slot[family.side[in_slot] == side]
-        trials.append(int(family.trial[own[np.argmax(family.value[own] * np.sign(direction))]]))
-    is_gain = (b > a) != row.lower_is_better
-    ids = (pairing.trial(trial).id for trial in trials)
-    return Move(pairing.task_name(trials[0]), row.label, row.id, a, b, b - a, is_gain, *ids)
+        own = values.taken(values.side == side)
+        trials.append(int(own.at[np.argmax(own.value * np.sign(direction))]))
+    return _Change(abs(b - a), row, int(slots.task_key[slot]), a, b, trials)
+
+
+def _move(cells: Sequence[Cell], row: Row, change: _Change) -> Move:
+    a, b = change.a, change.b
+    of_a, of_b = (cell.outline.run.record(at, Trial) for cell, at in zip(cells, change.trials_at, strict=True))
+    return Move(of_a.task, row.label, row.id, a, b, b - a, (b > a) != row.lower_is_better, of_a.id, of_b.id)

@@ -6,35 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats.verdicts import CriterionResult
 from ..store.columns import Measure
 from ..store.labels import LabelEvent
 from ..store.records import JudgeApplied
 from ..store.run import Spend
-from .arrays import Floats, counts, means
 from .calibration import Calibration, calibrate
 from .measure_names import id_of_key, measure_labels
-from .pairing import Pairing, Side
-from .samples import UNIT, Family, Sampler
-from .summary import CellSummary, summarise_cell
-from .table import RunTable
+from .outline import Outline
+from .profiles import Criteria, Mean, Profile, profiles_of
 
 MAX_CRITERIA = 40
-
-_BINS = 11
-_LOWEST = 3
-
-
-class Histogram(NamedTuple):
-    low: float
-    high: float
-    counts: list[int]
-
-
-class Mean(NamedTuple):
-    value: float | None
-    judged: int
-    total: int
 
 
 class CriterionLine(NamedTuple):
@@ -43,24 +24,6 @@ class CriterionLine(NamedTuple):
     label: str
     means: list[Mean | None]
     """One for each cell of the section."""
-
-
-class LowTrial(NamedTuple):
-    id: str
-    name: str
-    score: float
-    weakest: CriterionResult
-
-
-class Profile(NamedTuple):
-    """One cell under one kind of judge."""
-
-    run: str
-    summary: CellSummary
-    mean: Mean
-    histogram: Histogram
-    flagged: int
-    lowest: list[LowTrial]
 
 
 class Section(NamedTuple):
@@ -84,78 +47,39 @@ class Overview(NamedTuple):
     spending: list[Spending]
 
 
-def overview(tables: Sequence[RunTable], labels: Sequence[LabelEvent]) -> Overview:
-    cells = [(Side(table, cell), summarise_cell(table, cell)) for table in tables for cell in table.cells]
+def overview(runs: Sequence[Outline], labels: Sequence[LabelEvent]) -> Overview:
     # Two versions of one judge get a section each: their scores do not belong side by side.
-    by_version = defaultdict(list)
-    for side, summary in cells:
-        for judge in side.table.judges_of(side.cell):
-            by_version[judge.name, judge.fingerprint].append((side, summary))
+    own, by_version = [], defaultdict(list)
+    for profile in (profile for run in runs for cell in run.cells for profile in profiles_of(cell)):
+        if profile.judge:
+            by_version[profile.judge.name, profile.judge.fingerprint].append(profile)
+        else:
+            own.append(profile)
     judges = []
-    for (name, version), own in by_version.items():
-        calibration = calibrate([table for table in tables if name in table.judges], labels, name, version)
-        judges.append(_section(own[0][0].table.judges[name], own)._replace(calibration=calibration))
-    return Overview(
-        _section(None, cells),
-        judges,
-        [Spending(table.name, name, table.run.spend_of(name)) for table in tables for name in table.judges],
-    )
+    for (name, version), profiles in by_version.items():
+        calibration = calibrate([run for run in runs if name in run.judges], labels, name, version)
+        judges.append(_section(profiles[0].judge, profiles)._replace(calibration=calibration))
+    spending = [Spending(run.name, name, run.run.spend_of(name)) for run in runs for name in run.judges]
+    return Overview(_section(None, own), judges, spending)
 
 
-def histogram(scores: Floats, scale: tuple[float, float]) -> Histogram:
-    """Bins are centred on even steps of the scale, so that its two ends have a bar each."""
-    scores = scores[~np.isnan(scores)]
-    low, high = float(scores.min(initial=scale[0])), float(scores.max(initial=scale[1]))
-    bins = np.rint((scores - low) / (high - low or 1) * (_BINS - 1)).astype(int)
-    return Histogram(low, high, np.bincount(bins, minlength=_BINS).tolist())
-
-
-def _section(judge: JudgeApplied | None, cells: list[tuple[Side, CellSummary]]) -> Section:
-    name = judge.name if judge else None
-    families = [Sampler(Pairing([side]), [side.table.scores(name)]).each("criterion") for side, _ in cells]
+def _section(judge: JudgeApplied | None, profiles: list[Profile]) -> Section:
     totals, measures = Counter[int](), dict[int, Measure]()
-    for family in filter(None, families):
-        keys, trials = family.keys.tolist(), counts((family.judged + family.missing)[0], family.slot_count)
-        totals.update(dict(zip(keys, trials.tolist(), strict=True)))
-        measures |= zip(keys, family.measures, strict=True)
+    for criteria in filter(None, (profile.criteria for profile in profiles)):
+        totals.update(dict(zip(criteria.keys.tolist(), criteria.total.tolist(), strict=True)))
+        measures |= zip(criteria.keys.tolist(), criteria.measures, strict=True)
     widest = [key for key, _ in totals.most_common(MAX_CRITERIA)]
-    by_cell = [_means(family, widest) if family else {} for family in families]
+    by_cell = [_means(profile.criteria, widest) if profile.criteria else {} for profile in profiles]
     lines = [
         CriterionLine(measures[key], id_of_key(key), label, [own.get(key) for own in by_cell])
         for key, label in zip(widest, measure_labels([measures[key] for key in widest]), strict=True)
     ]
-    return Section(judge, [_profile(side, summary, judge) for side, summary in cells], lines, len(totals) - len(lines))
+    return Section(judge, profiles, lines, len(totals) - len(lines))
 
 
-def _means(family: Family, keys: list[int]) -> dict[int, Mean]:
-    values = means(family.task_means()[0, family.paired], family.paired_count)
-    judged, missing = (counts(own[0], family.slot_count).tolist() for own in (family.judged, family.missing))
+def _means(criteria: Criteria, keys: list[int]) -> dict[int, Mean]:
+    which = np.isin(criteria.keys, keys)
+    columns = (own[which].tolist() for own in (criteria.keys, criteria.means, criteria.judged, criteria.total))
     return {
-        int(family.keys[m]): Mean(float(values[m]) if judged[m] else None, judged[m], judged[m] + missing[m])
-        for m in np.flatnonzero(np.isin(family.keys, keys)).tolist()
+        key: Mean(mean if judged else None, judged, total) for key, mean, judged, total in zip(*columns, strict=True)
     }
-
-
-def _profile(side: Side, summary: CellSummary, judge: JudgeApplied | None) -> Profile:
-    table, cell = side
-    name = judge.name if judge else None
-    scores = table.scores(name)
-    own = scores.score[cell.trials]
-    mean = Mean(summary.mean_reward, summary.scored, summary.trials)
-    if judge:
-        judged = summary.judges[judge.name]
-        mean = Mean(judged.mean, judged.scored, judged.total)
-    lowest = []
-    for position in cell.trials[np.argsort(own, kind="stable")[:_LOWEST]].tolist():
-        explained = [one for one in table.criteria(position, name) if one.reasoning and _loss(one) > 0]
-        if explained and not np.isnan(score := float(scores.score[position])):
-            trial = table.trial(position)
-            lowest.append(LowTrial(trial.id, trial.name, score, max(explained, key=_loss)))
-    spread = histogram(own, judge.score_range if judge else UNIT)
-    return Profile(table.name, summary, mean, spread, int(scores.flagged[cell.trials].sum()), lowest)
-
-
-def _loss(criterion: CriterionResult) -> float:
-    if criterion.value is None:
-        return 0.0
-    return max(criterion.weight, 0) - criterion.weight * criterion.value

@@ -7,14 +7,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..formats.errors import HemraError
-from .comparison import Question, compare_paired, pair
+from .comparison import compare_sample
 from .correction import correct_paired
 from .evidence_page import EvidenceQuery, evidence_page
 from .labelling import JudgeQuery, LabelQuery, judge_page, label_page
+from .outline import Outline
 from .overview import overview
 from .pairing import CHANGED_TASK
-from .summary import summarise_cell
-from .table import RunTable
+from .questions import Question, pair, sample_of
+from .summary import CellTally
+from .table import CellTable, locate
 from .tables import Tables
 from .trial_list import Selection, list_trials
 from .trial_page import attempt_at, line_up, other_attempts
@@ -53,28 +55,29 @@ class _TrialQuery(Struct):
 
 def _runs(tables: Tables, _: _NoQuery) -> Context:
     readable, damaged = _all_runs(tables)
-    summaries = [tables.summary(table.name) for table in readable]
+    summaries = [tables.summary(run.name) for run in readable]
     return {"runs": summaries, "damaged": damaged, "store": tables.store.root, "form": _form(readable, _CompareQuery())}
 
 
 def _run(tables: Tables, query: _RunQuery) -> Context:
-    table = tables[query.name]
+    run = tables[query.name]
     return {
-        "name": table.name,
-        "overview": overview([table], tables.store.labels.read()),
-        "form": _form([table], _CompareQuery()),
+        "name": run.name,
+        "overview": overview([run], tables.store.labels.read()),
+        "form": _form([run], _CompareQuery()),
     }
 
 
 def _cell(tables: Tables, selection: Selection) -> Context:
     cell = tables.find_cell(selection.cell)
-    table = tables[cell.run]
+    table, tally = CellTable(cell), CellTally(cell)
+    tally.add(table)
     return {
         "run": cell.run,
-        "cell": summarise_cell(table, cell),
+        "cell": tally.summary(),
         "selection": selection,
         "query": msgspec.to_builtins(selection),
-        "trials": list_trials(table, cell, selection),
+        "trials": list_trials(table, selection),
     }
 
 
@@ -84,21 +87,22 @@ def _compare(tables: Tables, query: _CompareQuery) -> Context:
         a, b = tables.find_cell(query.a), tables.find_cell(query.b)
         query.a, query.b = a.name, b.name
         question = Question(query.by.partition(":")[2] or None, query.by == "criteria", query.changed)
-        paired = pair(tables, (a.name, b.name), question)
-        result = compare_paired(*paired, question, query.focus)
+        pairing = pair(tables, (a.name, b.name), question)
+        sample = sample_of(pairing, question)
+        result = compare_sample(sample, question, query.focus)
         has_changed_tasks = any(unpaired.reason == CHANGED_TASK for unpaired in result.unpaired)
         context = {"result": result, "runs": (a.run, b.run), "has_changed_tasks": has_changed_tasks}
         context["focus"] = next((row for row in result.rows if row.id == query.focus), None)
         is_judged = question.judge and result.rows
-        context["correction"] = correct_paired(tables, *paired, question) if is_judged else None
+        context["correction"] = correct_paired(tables, pairing, sample, question) if is_judged else None
     return context | {"query": msgspec.to_builtins(query), "form": _form(_all_runs(tables)[0], query)}
 
 
 def _trial(tables: Tables, query: _TrialQuery) -> Context:
     wanted = [(query.run, query.id), *([(query.beside_run or query.run, query.beside)] if query.beside else [])]
-    places = [(tables[run], tables[run].position_of(trial)) for run, trial in wanted]
+    places = [locate(tables[run], trial) for run, trial in wanted]
     attempts = [attempt_at(*place) for place in places]
-    judges = {judge.name: judge for table, position in places for judge in table.judges_of(table.cell_of(position))}
+    judges = {judge.name: judge for table, _ in places for judge in table.cell.judges}
     return {
         "attempts": attempts,
         "judges": judges,
@@ -107,7 +111,7 @@ def _trial(tables: Tables, query: _TrialQuery) -> Context:
     }
 
 
-def _all_runs(tables: Tables) -> tuple[list[RunTable], list[str]]:
+def _all_runs(tables: Tables) -> tuple[list[Outline], list[str]]:
     """The runs that can be read, and why the others cannot: one damaged log must not take every page down."""
     readable, damaged = [], []
     for name in tables.names():
@@ -118,14 +122,14 @@ def _all_runs(tables: Tables) -> tuple[list[RunTable], list[str]]:
     return readable, damaged
 
 
-def _form(tables: list[RunTable], query: _CompareQuery) -> Context:
-    cells = [cell for table in tables for cell in table.cells]
+def _form(runs: list[Outline], query: _CompareQuery) -> Context:
+    cells = [cell for run in runs for cell in run.cells]
     a = query.a or next((cell.name for cell in cells), None)
     datasets = {cell.dataset for cell in cells if cell.name == a}
     rivals = sorted((cell for cell in cells if cell.name != a), key=lambda cell: cell.dataset not in datasets)
     return {
         "cells": [cell.name for cell in cells],
-        "judges": sorted({name for table in tables for name in table.judges}),
+        "judges": sorted({name for run in runs for name in run.judges}),
         "a": a,
         "b": query.b or (rivals[0].name if rivals else None),
         "by": query.by,

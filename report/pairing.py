@@ -1,7 +1,7 @@
 """Finds the trials that may be compared, and counts the rest with their reason."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ..store.columns import STATUSES, UNKNOWN_KEY, key
 from ..store.records import Trial
 from .arrays import Flags, Integers
-from .cells import Cell, find_namesakes
-from .table import RunTable
+from .cells import find_namesakes
+from .table import CellTable
 
 COPIES = "a copy of another trial"
 UNSHARED_TASK = "the task is not in every cell"
@@ -23,26 +23,38 @@ OTHER_MATERIAL = "judged with different versions of the task's material"
 NOT_APPLIED = "the judge was not applied to every cell"
 
 
-class Side(NamedTuple):
-    table: RunTable
-    cell: Cell
-
-
 class Unpaired(Struct):
     reason: str
     trials: int
     example_task: str
 
 
-class Pairing:
-    """The trials of all sides, one side after another. `kept` says which of them have a like in every cell."""
+class Omissions:
+    """Counts the trials that did not pair, over all the parts. Reasons keep the order in which they are tried."""
 
-    def __init__(self, sides: Sequence[Side]) -> None:
+    def __init__(self) -> None:
+        self._by_reason: dict[str, Unpaired] = {}
+
+    def count(self, reason: str, trials: Integers, task_name: Callable[[int], str]) -> None:
+        unpaired = self._by_reason.setdefault(reason, Unpaired(reason, 0, ""))
+        if len(trials) and not unpaired.trials:
+            unpaired.example_task = task_name(int(trials[0]))
+        unpaired.trials += len(trials)
+
+    def listed(self) -> list[Unpaired]:
+        return [unpaired for unpaired in self._by_reason.values() if unpaired.trials]
+
+
+class Pairing:
+    """The trials of all sides in a span of tasks, one side after another. `kept` says which of them have a like in
+    every cell."""
+
+    def __init__(self, sides: Sequence[CellTable], omissions: Omissions) -> None:
         self.sides = sides
-        self.unpaired: list[Unpaired] = []
-        self.side: Integers = np.repeat(np.arange(len(sides)), [len(side.cell.trials) for side in sides])
-        self.position: Integers = np.concatenate([side.cell.trials for side in sides])
-        self.task_key = self.join([side.table.task_key for side in sides])
+        self.omissions = omissions
+        self.side: Integers = np.repeat(np.arange(len(sides)), list(map(len, sides)))
+        self.position: Integers = np.concatenate([np.arange(len(side)) for side in sides])
+        self.task_key = np.concatenate([side.task_key for side in sides])
         self._name_lost_tasks()
         self.task_keys, self.task = np.unique(self.task_key, return_inverse=True)
         self.task_count = len(self.task_keys)
@@ -50,34 +62,30 @@ class Pairing:
         self.drop(self.fact("cause") == key("duplicate"), COPIES)
         self.drop_with_partners(~self.kept, UNSHARED_TASK)
 
-    def join(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-        """Given an array for each side's run, the items of the sides' trials."""
-        return np.concatenate([array[side.cell.trials] for array, side in zip(arrays, self.sides, strict=True)])
-
     def fact(self, name: str) -> NDArray[Any]:
-        return self.join([side.table.facts[name] for side in self.sides])
+        return np.concatenate([side.facts[name] for side in self.sides])
+
+    def outcome(self, judge: str | None, name: str) -> NDArray[Any]:
+        """A field of the sides' `Scores`."""
+        return np.concatenate([getattr(side.scores(judge), name) for side in self.sides])
 
     def per_task(self, which: Flags) -> Integers:
         """How many of these trials there are, by side and task."""
         return self._per_side(which, self.task, self.task_count)
 
     def trial(self, trial: int) -> Trial:
-        return self.sides[int(self.side[trial])].table.trial(self.position[trial])
+        return self.sides[int(self.side[trial])].trial(self.position[trial])
 
     def task_name(self, trial: int) -> str:
-        return self.sides[int(self.side[trial])].table.task_name(int(self.position[trial]))
+        return self.sides[int(self.side[trial])].task_name(int(self.position[trial]))
 
     def drop(self, which: Flags, reason: str) -> None:
-        self.report(which & self.kept, reason)
+        self.omissions.count(reason, np.flatnonzero(which & self.kept), self.task_name)
         self.kept &= ~which
 
     def drop_with_partners(self, which: Flags, reason: str) -> None:
         """Also drops the tasks that some side then has no trial of."""
         self.drop(which | (self.per_task(self.kept & ~which).min(axis=0)[self.task] == 0), reason)
-
-    def report(self, which: Flags, reason: str) -> None:
-        if which.any():
-            self.unpaired.append(Unpaired(reason, int(which.sum()), self.task_name(int(which.argmax()))))
 
     def require_same(self, values: Integers, reason: str) -> None:
         """Keeps one variant of each task: the most common of those that no side contradicts. A trial that does

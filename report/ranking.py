@@ -1,15 +1,18 @@
 """Ranks three cells or more on the tasks that all of them were scored on."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
-from .arrays import means
 from .contrasts import Contrasts
 from .differences import Row, assess
-from .samples import Family
+from .family import Family
 from .statistics import TIE
+
+# With more cells, only the leader's pairs are tested: the others would take time by the square.
+_ALL_PAIRS_UP_TO = 100
 
 
 class Place(Struct):
@@ -31,13 +34,13 @@ class Ranking(Struct):
 
 def rank(family: Family, cells: Sequence[str]) -> list[Ranking]:
     """The data pick the leader, so the correction covers every pair that could have been shown."""
-    measures = np.flatnonzero(family.paired_count)
-    side_means = np.array([means(own[family.paired], family.paired_count) for own in family.task_means()]).T
-    signs = np.array([1 if measure.lower_is_better else -1 for measure in family.measures])
-    best_first = np.argsort((side_means * signs[:, None])[measures], axis=1, kind="stable")
-    ahead, behind = np.triu_indices(len(cells), 1)
+    measures, size = np.flatnonzero(family.paired_count), len(cells)
+    signed_means = np.where(family.lower_is_better, family.means, -family.means)
+    best_first = np.argsort(signed_means.T[measures], axis=1, kind="stable")
+    ahead, behind = np.triu_indices(size if size <= _ALL_PAIRS_UP_TO else 1, 1, size)
     contrasts = Contrasts(np.repeat(measures, len(ahead)), best_first[:, ahead].ravel(), best_first[:, behind].ravel())
-    rows = assess(family, contrasts, shown=np.tile(ahead == 0, len(measures))).rows
+    untested = len(measures) * (math.comb(size, 2) - len(ahead))
+    rows = assess(family, contrasts, np.tile(ahead == 0, len(measures)), untested).rows
     rankings = []
     for start, order in zip(range(0, len(rows), len(cells) - 1), best_first.tolist(), strict=True):
         first = rows[start]

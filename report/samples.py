@@ -1,14 +1,20 @@
-"""The values of paired cells, gathered by measure, task and side."""
+"""Makes a family of the trials that the parts of a pairing kept."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..store.columns import Measure, key
-from .arrays import Flags, Floats, Integers, Sets, counts, numbered, ranges, starts
-from .pairing import OTHER_MODELS, Pairing
-from .scores import Entries, Scores
+from ..store.records import Trial
+from .arrays import Flags, Integers, counts, starts, sums
+from .family import Family, Slots
+from .outline import Cell
+from .pairing import OTHER_MODELS, Omissions, Pairing
+from .scores import Entries, Measures
+from .sheets import Sheet, Values, gather, name_numbers
+from .spool import Spool
 
 OTHER_DESCRIPTION = "a criterion is described differently"
 UNSHARED_MEASURE = "a criterion or dimension was not scored in every cell"
@@ -16,198 +22,147 @@ UNSHARED_MEASURE = "a criterion or dimension was not scored in every cell"
 UNIT = (0.0, 1.0)
 
 
-class Family(NamedTuple):
-    """Measures that are tested together. A slot is one measure in one task, and a measure's slots lie together."""
+class _Census(NamedTuple):
+    """What no single part can know of each measure."""
 
-    measures: list[Measure]
-    keys: Integers
-    low: Floats
-    high: Floats
-    slot_count: Integers
-    """These five have an item for each measure."""
-    task: Integers
-    paired: Flags
-    """These two have an item for each slot. It is paired if it has a value on every side."""
-    sums: Floats
-    judged: Integers
-    missing: Integers
-    """These three have a row for each side and a column for each slot."""
-    trial: Integers
-    side: Integers
-    slot: Integers
-    value: Floats
-    """These four have an item for each value."""
-
-    @property
-    def width(self) -> Floats:
-        return np.where(self.high > self.low, self.high - self.low, 1.0)
-
-    @property
-    def paired_count(self) -> Integers:
-        return counts(self.paired, self.slot_count)
-
-    def slots_of(self, measures: Integers) -> Integers:
-        return ranges(starts(self.slot_count)[measures], self.slot_count[measures])
-
-    def paired_slots_of(self, measures: Integers) -> Integers:
-        slots = self.slots_of(measures)
-        return slots[self.paired[slots]]
-
-    def task_means(self) -> Floats:
-        """By side and slot; 0 where there is no value."""
-        return np.asarray(self.sums / np.maximum(self.judged, 1))
-
-    def attempts(self, sides: Integers, slots: Integers) -> Sets:
-        """The values of each side in the slot that is given with it."""
-        own = np.flatnonzero(np.isin(self.slot, slots))
-        places = self.slot[own] * len(self.sums) + self.side[own]
-        order, sizes = np.argsort(places, kind="stable"), self.judged[sides, slots]
-        firsts = np.searchsorted(places[order], slots * len(self.sums) + sides)
-        return Sets(self.value[own[order[ranges(firsts, sizes)]]], sizes)
+    mentions: Flags
+    """By side."""
+    has_pairs: Flags
+    everywhere: Integers
+    """Those that every task with a verdict was judged on."""
 
 
 class Sampler:
-    """Makes families of the trials that a pairing kept."""
+    """For the overall score, the dimensions or the criteria, by one kind of judge."""
 
-    def __init__(self, pairing: Pairing, scores: list[Scores]) -> None:
-        self._pairing = pairing
-        self._scores = scores
+    def __init__(self, cells: Sequence[Cell], judge: str | None, kind: str) -> None:
+        self._cells = cells
+        self._judge = judge
+        self._kind = kind
+        self._sheets = Spool[Sheet]()
+        self._measures: dict[int, Measure] = {}
+        self._ranks: dict[int, tuple[int, int]] = {}
+        """For each measure: the first side that has it, and its number in that side's run."""
+        self.omissions = Omissions()
 
-    def overall(self, name: str, scale: tuple[float, float]) -> Family | None:
-        """None where the rubric gives no overall score."""
-        values = self._pairing.join([own.score for own in self._scores])
-        trials = np.flatnonzero(self._pairing.kept & ~np.isnan(values))
-        if not len(trials):
+    def add(self, pairing: Pairing) -> None:
+        measures, entries = self._overall(pairing) if self._kind == "score" else self._each(pairing)
+        self._measures |= measures
+        self._sheets.append(gather(pairing, self._judge, measures, entries))
+
+    def family(self, scale: tuple[float, float] = UNIT) -> Family | None:
+        """The measures that have, or should have had, a value on every side. Criteria keep the rubric's order, but
+        with those of a single task last."""
+        if not self._measures:
             return None
-        measure = Measure("score", name)
-        entries = Entries(trials, np.zeros(len(trials), np.int64), values[trials])
-        return _Gathering(self._pairing, {key(measure): measure}, entries).family(scale)
+        known = Measures({one: self._measures[one] for one in sorted(self._measures, key=self._ranks.__getitem__)})
+        census, reasons, spool = self._census(known), _reasons(known.items), Spool[Slots]()
+        low, high = (np.full(len(known.items), end, float) for end in scale)
+        sizes, paired = np.zeros((2, len(known.items)), np.int64)
+        judged, missing = np.zeros((2, *census.mentions.shape), np.int64)
+        totals = np.zeros(census.mentions.shape)
+        for sheet in self._sheets:
+            measure = known.numbers(sheet.keys)[sheet.measure]
+            slots, is_shared = _shared_slots(sheet, measure, census)
+            spool.append(slots)
+            sizes += slots.size
+            paired += slots.paired_size
+            for side, means in enumerate(slots.sums / np.maximum(slots.judged, 1)):
+                totals[side] += sums(means[slots.paired], slots.paired_size)
+                judged[side] += counts(slots.judged[side], slots.size)
+                missing[side] += counts(slots.missing[side], slots.size)
+            value, slot = sheet.values.value, sheet.values.slot
+            outside = np.flatnonzero(((value < scale[0]) | (value > scale[1])) & is_shared[slot])
+            np.minimum.at(low, measure[slot[outside]], value[outside])
+            np.maximum.at(high, measure[slot[outside]], value[outside])
+            if self._kind != "score":
+                unused = sheet.values.taken(~(is_shared & census.has_pairs[measure])[slot])
+                for reason, applies in reasons.items():
+                    self._count(reason, unused.taken(applies[measure[unused.slot]]))
+        order = np.flatnonzero(sizes)
+        if self._kind == "criterion":
+            order = order[np.argsort(sizes[order] == 1, kind="stable")]
+        columns = (known.keys, low, high, sizes, paired, totals / np.maximum(paired, 1), judged, missing)
+        measures = [known.items[number] for number in order.tolist()]
+        return Family._make((measures, *(own[..., order] for own in columns), spool, order)) if measures else None
 
-    def each(self, kind: str) -> Family | None:
-        """The criteria or dimensions that have, or should have had, a value on every side."""
-        pairing, measures, parts = self._pairing, dict[int, Measure](), []
-        numbers: dict[int, int] = {}
-        for side, scores in enumerate(self._scores):
-            trials = np.flatnonzero(pairing.kept & (pairing.side == side))
-            own, known = scores.entries(pairing.position[trials], kind), scores.measures()
+    def _overall(self, pairing: Pairing) -> tuple[dict[int, Measure], Entries]:
+        values, measure = pairing.outcome(self._judge, "score"), Measure("score", self._judge or "reward")
+        trials = np.flatnonzero(pairing.kept & ~np.isnan(values))
+        self._ranks[key(measure)] = (0, 0)
+        entries = Entries(trials, np.zeros(len(trials), np.int64), values[trials])
+        return {key(measure): measure} if len(trials) else {}, entries
+
+    def _each(self, pairing: Pairing) -> tuple[dict[int, Measure], Entries]:
+        measures, numbers, sides = dict[int, Measure](), dict[int, int](), []
+        for side, table in enumerate(pairing.sides):
+            trials, scores = np.flatnonzero(pairing.kept & (pairing.side == side)), table.scores(self._judge)
+            own, known = scores.entries(pairing.position[trials], self._kind), scores.measures()
             present, renumbered = own.present(), np.zeros(len(known.items), np.int64)
             keys = known.keys[present].tolist()
-            measures |= zip(keys, map(known.items.__getitem__, present.tolist()), strict=True)
+            for one, number in zip(keys, present.tolist(), strict=True):
+                measures[one] = known.items[number]
+                self._ranks[one] = min(self._ranks.get(one, (side, number)), (side, number))
             renumbered[present] = [numbers.setdefault(one, len(numbers)) for one in keys]
-            parts.append((trials[own.trial], renumbered[own.measure], own.value))
-        if not measures:
-            return None
-        entries = Entries(*map(np.concatenate, zip(*parts, strict=True)))
-        gathering = _Gathering(pairing, measures, entries)
-        gathering.excuse_other_rubrics(~pairing.join([own.is_scored for own in self._scores]))
-        family = gathering.family(UNIT)
-        gathering.report_unpaired()
-        return family if family.measures else None
+            sides.append((trials[own.trial], renumbered[own.measure], own.value))
+        return measures, Entries(*map(np.concatenate, zip(*sides, strict=True)))
+
+    def _census(self, known: Measures) -> _Census:
+        mentions = np.zeros((len(self._cells), len(known.items)), bool)
+        has_pairs, tasks, with_verdict = np.zeros(len(known.items), bool), np.zeros(len(known.items), np.int64), 0
+        for sheet in self._sheets:
+            numbers = known.numbers(sheet.keys)
+            mentions[:, numbers] |= sheet.mentions
+            has_pairs[numbers[sheet.measure[sheet.judged.all(axis=0)]]] = True
+            tasks[numbers] += np.bincount(sheet.measure, minlength=len(numbers))
+            with_verdict += int(sheet.has_verdict.sum())
+        return _Census(mentions, has_pairs, np.flatnonzero(tasks == with_verdict))
+
+    def _count(self, reason: str, values: Values) -> None:
+        """The trials that these values belong to."""
+
+        def task_name(place: int) -> str:
+            return self._cells[int(values.side[place])].outline.run.record(int(values.at[place]), Trial).task
+
+        firsts = np.unique(values.at * len(self._cells) + values.side, return_index=True)[1]
+        self.omissions.count(reason, np.sort(firsts), task_name)
 
 
-class _Gathering:
-    """In a measure's tasks, a trial with no value for it or for a namesake is missing."""
+def _shared_slots(sheet: Sheet, measure: Integers, census: _Census) -> tuple[Slots, Flags]:
+    """The slots in which every side has a value or misses one, and which of the sheet's are among them."""
+    # A side that never mentions a measure has another rubric, and misses only the trials that were not judged.
+    blanks = sheet.blanks[:, sheet.task]
+    missing = np.where(census.mentions[:, measure], sheet.missing, np.minimum(sheet.missing, blanks))
+    is_shared = (sheet.judged + missing).min(axis=0) > 0
+    # What every other task was judged on is taken to be missing from a task with no verdict at all.
+    lost = np.flatnonzero(~sheet.has_verdict & sheet.blanks.all(axis=0))
+    added_task = np.tile(lost, len(census.everywhere))
+    added = np.zeros((len(missing), len(added_task)), np.int64)
+    measure = np.concatenate([measure, np.repeat(census.everywhere, len(lost))])
+    chosen = np.flatnonzero(np.concatenate([is_shared, np.ones(len(added_task), bool)]))
+    chosen = chosen[np.argsort(measure[chosen], kind="stable")]
+    renumbered = np.zeros(len(measure), np.int64)
+    renumbered[chosen] = np.arange(len(chosen))
+    judged, values = np.hstack([sheet.judged, added]).take(chosen, 1), sheet.values.taken(is_shared[sheet.values.slot])
+    sizes, paired = np.bincount(measure[chosen], minlength=len(census.has_pairs)), judged.min(axis=0) > 0
+    slots = Slots(
+        first=starts(sizes),
+        size=sizes,
+        paired_size=counts(paired, sizes),
+        task_key=sheet.task_keys[np.concatenate([sheet.task, added_task])[chosen]],
+        paired=paired,
+        sums=np.hstack([sheet.sums, added]).take(chosen, 1),
+        judged=judged,
+        missing=np.hstack([missing, sheet.blanks[:, added_task]]).take(chosen, 1),
+        values=values._replace(slot=renumbered[values.slot]),
+    )
+    return slots, is_shared
 
-    def __init__(self, pairing: Pairing, measures: dict[int, Measure], entries: Entries) -> None:
-        self._pairing = pairing
-        self._measures = list(measures.values())
-        self._keys = np.fromiter(measures, np.int64, len(measures))
-        self._entries = entries
-        self._side, self._is_valued = pairing.side[entries.trial], ~np.isnan(entries.value)
-        self._measure, self._task, self._slot = self._slots(pairing.task[entries.trial])
-        self._judged = self._total(self._is_valued).astype(np.int64)
-        names: dict[tuple[str, str, int], int] = {}
-        self._name = np.array([names.setdefault((m.path, m.name, m.repeat), len(names)) for m in self._measures])
-        answered = self._judged if len(names) == len(measures) else self._answered_by_namesakes(len(names))
-        unanswered = pairing.per_task(pairing.kept)[:, self._task] - answered
-        self._missing = np.maximum(unanswered, self._total(~self._is_valued).astype(np.int64))
 
-    def excuse_other_rubrics(self, is_unscored: Flags) -> None:
-        """A side that never mentions a measure has another rubric, and misses only the trials that were not judged."""
-        pairing = self._pairing
-        is_blank = np.ones(len(pairing.side), bool)
-        is_blank[self._entries.trial] = False
-        blanks = pairing.per_task(pairing.kept & (is_unscored | is_blank))[:, self._task]
-        mentions = np.zeros((len(pairing.sides), len(self._measures)), bool)
-        mentions[self._side, self._entries.measure] = True
-        self._missing = np.where(mentions[:, self._measure], self._missing, np.minimum(self._missing, blanks))
-
-    def family(self, scale: tuple[float, float]) -> Family:
-        """Criteria keep the rubric's order, but with those of a single task last."""
-        is_shared, value = self._is_shared(), self._entries.value
-        sizes = np.bincount(self._measure[is_shared], minlength=len(self._measures))
-        order = np.flatnonzero(sizes)
-        if self._measures[0].kind == "criterion":
-            order = order[np.argsort(sizes[order] == 1, kind="stable")]
-        slots = np.flatnonzero(is_shared)[ranges(starts(sizes)[order], sizes[order])]
-        renumbered = np.zeros(len(is_shared), np.int64)
-        renumbered[slots] = np.arange(len(slots))
-        used = np.flatnonzero(self._is_valued & is_shared[self._slot])
-        low, high = (np.full(len(sizes), end, float) for end in scale)
-        outside = used[(value[used] < scale[0]) | (value[used] > scale[1])]
-        np.minimum.at(low, self._entries.measure[outside], value[outside])
-        np.maximum.at(high, self._entries.measure[outside], value[outside])
-        judged = self._judged[:, slots]
-        return Family(
-            measures=[self._measures[number] for number in order.tolist()],
-            keys=self._keys[order],
-            low=low[order],
-            high=high[order],
-            slot_count=sizes[order],
-            task=self._task[slots],
-            paired=np.asarray(judged.all(axis=0)),
-            sums=self._total(np.where(self._is_valued, value, 0.0))[:, slots],
-            judged=judged,
-            missing=self._missing[:, slots],
-            trial=self._entries.trial[used],
-            side=self._side[used],
-            slot=renumbered[self._slot[used]],
-            value=value[used],
-        )
-
-    def report_unpaired(self) -> None:
-        has_pairs = np.bincount(self._measure[self._judged.all(axis=0)], minlength=len(self._measures)) > 0
-        unused = np.flatnonzero(self._is_valued & ~(self._is_shared() & has_pairs[self._measure])[self._slot])
-        if not len(unused):
-            return
-        described = Counter((m.path, m.name, m.description, m.repeat) for m in self._measures)
-        has_twin = np.array([described[m.path, m.name, m.description, m.repeat] > 1 for m in self._measures])
-        has_namesake = np.bincount(self._name)[self._name] > 1
-        reasons = {OTHER_MODELS: has_twin, OTHER_DESCRIPTION: has_namesake & ~has_twin, UNSHARED_MEASURE: ~has_namesake}
-        for reason, applies in reasons.items():
-            which = np.zeros(len(self._pairing.side), bool)
-            which[self._entries.trial[unused[applies[self._entries.measure[unused]]]]] = True
-            self._pairing.report(which, reason)
-
-    def _slots(self, tasks: Integers) -> tuple[Integers, Integers, Integers]:
-        """Each slot's measure and task, and each entry's slot."""
-        size, bound = self._pairing.task_count, self._pairing.task_count * len(self._measures)
-        places = self._entries.measure * size + tasks
-        slots, slot = numbered(places, bound)
-        # What every other task was judged on is taken to be missing from a task with no verdict at all.
-        has_verdict = np.bincount(tasks, minlength=size) > 0
-        everywhere = np.flatnonzero(np.bincount(slots // size) == has_verdict.sum())
-        if len(added := np.add.outer(everywhere * size, np.flatnonzero(~has_verdict)).ravel()):
-            slots, renumbered = numbered(np.concatenate([slots, added]), bound)
-            slot = renumbered[slot]
-        return *np.divmod(slots, size), slot
-
-    def _answered_by_namesakes(self, names: int) -> Integers:
-        """By side and slot: the trials with a value for any measure of that name."""
-        pairing, size = self._pairing, self._pairing.task_count
-        name, trial = self._name[self._entries.measure[self._is_valued]], self._entries.trial[self._is_valued]
-        trials = len(pairing.side)
-        name, trial = np.divmod(numbered(name * trials + trial, names * trials)[0], trials)
-        places, place = numbered(self._name[self._measure] * size + self._task, names * size)
-        answered = np.zeros((len(pairing.sides), len(places)), np.int64)
-        np.add.at(answered, (pairing.side[trial], np.searchsorted(places, name * size + pairing.task[trial])), 1)
-        return answered[:, place]
-
-    def _is_shared(self) -> Flags:
-        return np.asarray((self._judged + self._missing).min(axis=0) > 0)
-
-    def _total(self, amounts: Floats | Flags) -> Floats:
-        """By side and slot."""
-        shape = (len(self._pairing.sides), len(self._task))
-        totals = np.bincount(self._side * shape[1] + self._slot, amounts, shape[0] * shape[1])
-        return np.asarray(totals, float).reshape(shape)
+def _reasons(measures: Sequence[Measure]) -> dict[str, Flags]:
+    """Why each measure's values would not pair."""
+    described = Counter((m.path, m.name, m.description, m.repeat) for m in measures)
+    has_twin = np.array([described[m.path, m.name, m.description, m.repeat] > 1 for m in measures])
+    name = name_numbers(measures)
+    has_namesake = np.bincount(name)[name] > 1
+    return {OTHER_MODELS: has_twin, OTHER_DESCRIPTION: has_namesake & ~has_twin, UNSHARED_MEASURE: ~has_namesake}

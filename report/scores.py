@@ -1,26 +1,27 @@
-"""What one kind of judge made of a run's trials, as arrays. NaN stands for no number."""
+"""What one kind of judge made of some trials, as arrays. NaN stands for no number."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..store.columns import STATUSES, Measure
-from .arrays import Flags, Floats, Integers, ranges
+from ..store.columns import STATUSES, VALUE, Measure
+from .arrays import Flags, Floats, Integers, ranges, starts
 
 
 class Measures:
-    """All that a run's trials were scored on, numbered in the order that they were first met."""
+    """What some trials were scored on, numbered in the order given."""
 
     def __init__(self, by_key: Mapping[int, Measure]) -> None:
         self.items = list(by_key.values())
         self.keys: Integers = np.fromiter(by_key, np.int64, len(by_key))
         self._by_key = np.argsort(self.keys)
+        self._in_order = self.keys[self._by_key]
         self._is_criterion = np.array([measure.kind == "criterion" for measure in self.items], bool)
 
     def numbers(self, keys: Integers) -> Integers:
-        return self._by_key[np.searchsorted(self.keys[self._by_key], keys)]
+        return self._by_key[np.searchsorted(self._in_order, keys)]
 
     def are(self, kind: str) -> Flags:
         return np.asarray(self._is_criterion == (kind == "criterion"))
@@ -55,7 +56,29 @@ class Scores(NamedTuple):
     value_key: Integers
     value: Floats
     measures: Callable[[], Measures]
-    """Loaded on first use: a rubric for each task makes them many."""
+
+    @classmethod
+    def of(
+        cls, facts: NDArray[Any], packed: bytes, measures: Callable[[], Measures], rows: Integers | slice = slice(None)
+    ) -> Self:
+        """`rows` says which of the facts each trial has."""
+        values = unpack(packed, VALUE)
+        counts = facts["values"].astype(np.int64)
+        return cls(
+            status=facts["status"][rows].astype(np.int64),
+            cause=facts["cause"][rows],
+            at=facts["at"][rows],
+            score=facts["score"][rows],
+            flagged=facts["flagged"][rows],
+            material=facts["material"][rows],
+            answer_size=facts["answer_size"][rows],
+            has_votes=facts["has_votes"][rows],
+            first_value=starts(counts)[rows],
+            value_count=counts[rows],
+            value_key=values["measure"],
+            value=values["value"],
+            measures=measures,
+        )
 
     @property
     def is_scored(self) -> Flags:

@@ -70,13 +70,22 @@ class Paired(NamedTuple):
         ends_a, ends_b = (counts((side.values == 0) | (side.values == 1), a.sizes) for side in (a, b))
         return cls(differences.spread(), ends_a + ends_b, counts(np.abs(differences.values) < TIE, a.sizes))
 
-    def joined(self, other: "Paired") -> "Paired":
-        ends, ties = self.at_the_ends + other.at_the_ends, self.ties + other.ties
-        return Paired(self.differences.joined(other.differences), ends, ties)
+    @classmethod
+    def blank(cls, size: int) -> Self:
+        empty = Sets(np.zeros(0), np.zeros(size, np.int64))
+        return cls.of(empty, empty)
 
-    def repeated(self, times: int) -> "Paired":
-        differences = Spread._make(np.tile(column, times) for column in self.differences)
-        return Paired(differences, np.tile(self.at_the_ends, times), np.tile(self.ties, times))
+    def taken(self, which: Integers) -> "Paired":
+        differences = Spread._make(column[which] for column in self.differences)
+        return Paired(differences, self.at_the_ends[which], self.ties[which])
+
+    def add(self, which: Integers, other: "Paired") -> None:
+        """More tasks for some of the sets."""
+        joined = self.taken(which).differences.joined(other.differences)
+        for column, values in zip(self.differences, joined, strict=True):
+            column[which] = values
+        self.at_the_ends[which] += other.at_the_ends
+        self.ties[which] += other.ties
 
 
 def across_tasks(paired: Paired, width: Floats | float) -> Estimates:
@@ -149,11 +158,12 @@ def prediction_powered(labels: Floats, judged: Floats, unlabelled: Floats, width
     return Estimate(diff, low, high, p, "PPI++"), weight
 
 
-def holm(ps: Floats) -> Floats:
-    """Holm's step-down correction. What was not tested, which is NaN, is no part of the family."""
+def holm(ps: Floats, more: int = 0) -> Floats:
+    """Holm's step-down correction. What was not tested, which is NaN, is no part of the family. `more` are
+    members whose p is not known. They are taken to be 1, which is never less cautious than the truth."""
     order = np.argsort(ps)[: np.count_nonzero(~np.isnan(ps))]
     adjusted = np.full(len(ps), np.nan)
-    adjusted[order] = np.maximum.accumulate(np.minimum(1.0, ps[order] * np.arange(len(order), 0, -1)))
+    adjusted[order] = np.maximum.accumulate(np.minimum(1.0, ps[order] * (np.arange(len(order), 0, -1) + more)))
     return adjusted
 
 

@@ -12,7 +12,7 @@ from ..store.labels import OVERALL, Draw, Label, Labelled
 from ..store.records import JudgeApplied, Judgment
 from .exhibits import Dossier, dossier
 from .labelled import by_label_name
-from .table import RunTable
+from .outline import Outline
 from .tables import Tables
 
 _ANY_SCALE: Choices = (("0, the worst", 0), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("1, the best", 1))
@@ -33,7 +33,7 @@ class Step(NamedTuple):
     questions: list[Asked]
 
 
-def judgment_at(tables: Tables, draw: Draw, step: int) -> tuple[RunTable, Judgment]:
+def judgment_at(tables: Tables, draw: Draw, step: int) -> tuple[Outline, Judgment]:
     """The verdict by the version that the draw was made for."""
     if not 0 <= step < len(draw.steps):
         raise InputError(f"step: the draw has no trial {step}")
@@ -45,17 +45,17 @@ def judgment_at(tables: Tables, draw: Draw, step: int) -> tuple[RunTable, Judgme
 
 
 def step_at(tables: Tables, draw: Draw, step: int) -> Step:
-    table, judgment = judgment_at(tables, draw, step)
-    row = table.run.trial_with_id(judgment.trial)
-    questions = _questions(draw, table.judges[draw.judge], judgment)
-    return Step(row.task if row else "", dossier(table.run, judgment), judgment.evidence, questions)
+    outline, judgment = judgment_at(tables, draw, step)
+    row = outline.run.trial_with_id(judgment.trial)
+    questions = _questions(draw, outline.judges[draw.judge], judgment)
+    return Step(row.task if row else "", dossier(outline.run, judgment), judgment.evidence, questions)
 
 
 def record_step(tables: Tables, draw: Draw, step: int, chosen: Sequence[str | None]) -> None:
     """`chosen` holds the position of the choice made for each question."""
-    table, judgment = judgment_at(tables, draw, step)
+    outline, judgment = judgment_at(tables, draw, step)
     labels = []
-    for place, asked in enumerate(_questions(draw, table.judges[draw.judge], judgment)):
+    for place, asked in enumerate(_questions(draw, outline.judges[draw.judge], judgment)):
         values = {str(position): value for position, (_, value) in enumerate(asked.choices)}
         if (value := values.get((chosen[place] if place < len(chosen) else None) or "")) is None:
             raise InputError(f"{asked.name} has no answer; go back and choose one")

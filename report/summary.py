@@ -1,5 +1,7 @@
 """A run at a glance. Every mean stands beside how many trials it left out."""
 
+from collections import Counter, defaultdict
+
 import numpy as np
 from msgspec import Struct
 
@@ -7,10 +9,10 @@ from ..formats.verdicts import Scored
 from ..store.columns import STATUSES, UNKNOWN_KEY
 from ..store.records import JudgeApplied
 from ..store.run import StoredRun
-from .arrays import groups, mean_over_tasks
-from .cells import Cell
+from .arrays import MeanOverTasks, groups
+from .outline import Cell, Outline
 from .scores import Scores
-from .table import RunTable
+from .table import CellTable, parts
 
 
 class Trouble(Struct):
@@ -70,90 +72,122 @@ class RunSummary(Struct):
 
 
 def summarise(name: str, run: StoredRun) -> RunSummary:
-    return summarise_table(RunTable(name, lambda: run))
+    return summarise_outline(Outline(name, lambda: run))
 
 
-def summarise_table(table: RunTable) -> RunSummary:
-    spend = table.run.spend()
-    cells = [summarise_cell(table, cell) for cell in table.cells]
-    return RunSummary(table.name, cells, spend.calls, spend.known_cost, spend.unpriced)
+def summarise_outline(outline: Outline) -> RunSummary:
+    spend = outline.run.spend()
+    cells = list(map(summarise_cell, outline.cells))
+    return RunSummary(outline.name, cells, spend.calls, spend.known_cost, spend.unpriced)
 
 
-def summarise_cell(table: RunTable, cell: Cell) -> CellSummary:
-    scores = table.scores()
-    statuses = _statuses(scores, cell)
-    return CellSummary(
-        cell=cell.name,
-        dataset=cell.dataset,
-        first_trial=table.trial(cell.trials[0]).name,
-        tasks=int(np.count_nonzero(np.bincount(table.task[cell.trials]))),
-        trials=len(cell.trials),
-        scored=statuses["scored"],
-        evaluation_failures=statuses["evaluation_failure"],
-        errored=statuses["errored"],
-        mean_reward=mean_over_tasks(table.task[cell.trials], scores.score[cell.trials]),
-        reward_dimensions=_dimensions(table, scores, cell),
-        troubles=_troubles(table, cell, None),
-        unread_details=_unread_details(table, cell),
-        judges={judge.name: _judge(table, cell, judge) for judge in table.judges_of(cell)},
-    )
+def summarise_cell(cell: Cell) -> CellSummary:
+    tally = CellTally(cell)
+    for (table,) in parts([cell]):
+        tally.add(table)
+    return tally.summary()
 
 
-def _judge(table: RunTable, cell: Cell, judge: JudgeApplied) -> JudgeSummary:
-    scores = table.scores(judge.name)
-    statuses = _statuses(scores, cell)
+class CellTally:
+    """Adds up the parts of a cell."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._own = _Outcomes(None)
+        self._judged = [(judge, _Outcomes(judge.name)) for judge in cell.judges]
+        self._first_trial = ""
+        self._tasks = 0
+        self._unread: Trouble | None = None
+
+    def add(self, table: CellTable) -> None:
+        if not len(table):
+            return
+        self._first_trial = self._first_trial or table.trial(0).name
+        self._tasks += int(table.task.max()) + 1
+        for outcomes in (self._own, *(outcomes for _, outcomes in self._judged)):
+            outcomes.add(table)
+        if len(unread := np.flatnonzero(table.facts["has_problems"])):
+            first = table.trial(unread[0])
+            self._unread = self._unread or Trouble(first.status, "unreadable_details", 0, first.name, first.problems[0])
+            self._unread.count += len(unread)
+
+    def summary(self) -> CellSummary:
+        statuses = self._own.statuses
+        return CellSummary(
+            cell=self._cell.name,
+            dataset=self._cell.dataset,
+            first_trial=self._first_trial,
+            tasks=self._tasks,
+            trials=statuses.total(),
+            scored=statuses["scored"],
+            evaluation_failures=statuses["evaluation_failure"],
+            errored=statuses["errored"],
+            mean_reward=self._own.mean.value,
+            reward_dimensions=self._own.dimensions(),
+            troubles=self._own.troubles(),
+            unread_details=self._unread,
+            judges={judge.name: _judge_summary(judge, outcomes) for judge, outcomes in self._judged},
+        )
+
+
+class _Outcomes:
+    """What one kind of judge made of a cell."""
+
+    def __init__(self, judge: str | None) -> None:
+        self._judge = judge
+        self.statuses = Counter[str]()
+        self.mean = MeanOverTasks()
+        self._dimensions = defaultdict[tuple[int, str], MeanOverTasks](MeanOverTasks)
+        self._troubles: dict[int, Trouble] = {}
+
+    def add(self, table: CellTable) -> None:
+        scores = table.scores(self._judge)
+        self.statuses.update(dict(zip(STATUSES, np.bincount(scores.status).tolist(), strict=False)))
+        self.mean.add(table.task, scores.score)
+        self._add_dimensions(table, scores)
+        troubled = np.flatnonzero(scores.cause != UNKNOWN_KEY)
+        kinds = groups(scores.cause[troubled] ^ scores.status[troubled])
+        for kind, own in sorted(kinds, key=lambda group: group[1][0]):
+            if kind not in self._troubles:
+                self._troubles[kind] = self._trouble(table, troubled[own[0]])
+            self._troubles[kind].count += len(own)
+
+    def dimensions(self) -> dict[str, float]:
+        means = {name: mean.value for (_, name), mean in sorted(self._dimensions.items())}
+        return {name: mean for name, mean in means.items() if mean is not None}
+
+    def troubles(self) -> list[Trouble]:
+        """For each cause, most frequent first: how often, and its first instance."""
+        return sorted(self._troubles.values(), key=lambda trouble: -trouble.count)
+
+    def _add_dimensions(self, table: CellTable, scores: Scores) -> None:
+        if len(without_overall := np.flatnonzero(scores.is_scored & np.isnan(scores.score))):
+            entries, measures = scores.entries(without_overall, "dimension"), scores.measures().items
+            tasks = table.task[without_overall[entries.trial]]
+            for number, own in groups(entries.measure):
+                self._dimensions[number, measures[number].name].add(tasks[own], entries.value[own])
+
+    def _trouble(self, table: CellTable, position: int) -> Trouble:
+        trial = table.trial(position)
+        cause, detail = trial.cause, trial.detail
+        if self._judge is not None and (judgment := table.judgment(position, self._judge)):
+            outcome = judgment.outcome
+            assert not isinstance(outcome, Scored)
+            cause, detail = outcome.cause, outcome.detail
+        return Trouble(STATUSES[table.scores(self._judge).status[position]], cause or "", 0, trial.name, detail or "")
+
+
+def _judge_summary(judge: JudgeApplied, outcomes: _Outcomes) -> JudgeSummary:
+    statuses = outcomes.statuses
     return JudgeSummary(
         fingerprint=judge.fingerprint,
-        mean=mean_over_tasks(table.task[cell.trials], scores.score[cell.trials]),
-        dimensions=_dimensions(table, scores, cell),
-        total=len(cell.trials),
+        mean=outcomes.mean.value,
+        dimensions=outcomes.dimensions(),
+        total=statuses.total(),
         scored=statuses["scored"],
         failed=statuses["failed"],
         skipped=statuses["skipped"],
         pending=statuses["pending"],
         earlier=statuses["earlier"],
-        troubles=_troubles(table, cell, judge.name),
+        troubles=outcomes.troubles(),
     )
-
-
-def _statuses(scores: Scores, cell: Cell) -> dict[str, int]:
-    counts = np.bincount(scores.status[cell.trials], minlength=len(STATUSES))
-    return dict(zip(STATUSES, counts.tolist(), strict=True))
-
-
-def _troubles(table: RunTable, cell: Cell, judge: str | None) -> list[Trouble]:
-    """For each cause, most frequent first: how often, and its first instance."""
-    scores = table.scores(judge)
-    troubled = cell.trials[scores.cause[cell.trials] != UNKNOWN_KEY]
-    kinds = scores.cause[troubled] ^ scores.status[troubled]
-    _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
-    troubles = []
-    for position, count in sorted(zip(troubled[firsts].tolist(), counts.tolist(), strict=True)):
-        trial = table.trial(position)
-        cause, detail = trial.cause, trial.detail
-        if judge is not None and (judgment := table.judgment(position, judge)):
-            outcome = judgment.outcome
-            assert not isinstance(outcome, Scored)
-            cause, detail = outcome.cause, outcome.detail
-        troubles.append(Trouble(STATUSES[scores.status[position]], cause or "", count, trial.name, detail or ""))
-    return sorted(troubles, key=lambda trouble: -trouble.count)
-
-
-def _unread_details(table: RunTable, cell: Cell) -> Trouble | None:
-    positions = cell.trials[table.facts["has_problems"][cell.trials]]
-    if not len(positions):
-        return None
-    first = table.trial(positions[0])
-    return Trouble(first.status, "unreadable_details", len(positions), first.name, first.problems[0])
-
-
-def _dimensions(table: RunTable, scores: Scores, cell: Cell) -> dict[str, float]:
-    without_overall = cell.trials[scores.is_scored[cell.trials] & np.isnan(scores.score[cell.trials])]
-    if not len(without_overall):
-        return {}
-    entries, measures = scores.entries(without_overall, "dimension"), scores.measures().items
-    means = {
-        measures[measure].name: mean_over_tasks(table.task[without_overall[entries.trial[own]]], entries.value[own])
-        for measure, own in groups(entries.measure)
-    }
-    return {name: mean for name, mean in means.items() if mean is not None}

@@ -1,63 +1,57 @@
-"""A stored run as arrays, with an item for each trial. A trial is known by its position in them."""
+"""A cell's trials as arrays, whole or a part at a time. A trial is known by its position in them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..formats.errors import InputError
 from ..formats.verdicts import CriterionResult
-from ..store.columns import OUTCOME, STATUSES, TRIAL, VALUE, key
+from ..store import packed
+from ..store.columns import OUTCOME, STATUSES, TRIAL, key, short_task
+from ..store.packed import EVERY_TASK, Span
 from ..store.records import JudgeApplied, Judgment, Trial
 from ..store.run import StoredRun
-from .arrays import Integers, groups, starts
-from .cells import Cell, Groups, SetUp, adopt_broken, find_namesakes, name_cells
-from .scores import Measures, Scores, unpack
+from .arrays import Integers
+from .cells import find_namesakes
+from .outline import Cell, Outline
+from .scores import Scores, unpack
+
+# A part takes a few megabytes for each cell. Smaller ones would spend their time on starting NumPy's loops.
+_PART_VALUES = 32_000
+_FEWEST_TRIALS = 200
+# A trial's facts take the room of about so many values.
+_FACTS_AS_VALUES = 8
 
 
-class RunTable:
-    """The run as it stood when the table was made."""
+class CellTable:
+    """The trials of a span of tasks, in order of task and name."""
 
-    def __init__(self, name: str, open_run: Callable[[], StoredRun]) -> None:
-        self.name = name
-        self._open_run = open_run
-        self._measures = cache(lambda: Measures(open_run().measures()))
-        self.judges = self.run.judges()
-        facts, values = self.run.packed_trials()
-        self.facts = unpack(facts, TRIAL)
-        self._scores: dict[str | None, Scores] = {None: self._as_scores(self.facts, values)}
+    def __init__(self, cell: Cell, span: Span = EVERY_TASK) -> None:
+        self.cell = cell
+        self.span = span
+        self._measures = cache(cell.outline.measures)
+        rows = packed.trials(self.run, cell.setups, span)
+        self.facts = unpack(rows.facts, TRIAL)
+        self._scores: dict[str | None, Scores] = {None: Scores.of(self.facts, rows.values, self._measures)}
         self._namesakes: dict[int, int] = {}
         self.task_key: Integers = self.facts["task"].copy()
-        self.cells = name_cells(name, self._groups())
+        self._name_broken_tasks()
         self.task: Integers = np.unique(self.task_key, return_inverse=True)[1]
-        self._cell = np.zeros(len(self.facts), np.int64)
-        for number, cell in enumerate(self.cells):
-            self._cell[cell.trials] = number
+
+    def __len__(self) -> int:
+        return len(self.facts)
 
     @property
     def run(self) -> StoredRun:
-        return self._open_run()
+        return self.cell.outline.run
 
     def scores(self, judge: str | None = None) -> Scores:
         """A HEMRA judge's, or else those of the tasks' own verifiers."""
         if judge not in self._scores:
             assert judge is not None
-            self._scores[judge] = self._judged(self.judges[judge])
+            self._scores[judge] = self._judged(self.cell.outline.judges[judge])
         return self._scores[judge]
-
-    def by_version(self, judge: str, trials: Iterable[str]) -> dict[str, tuple[Integers, Scores]]:
-        """What each version of the judge made of the trials with these ids: their keys, and the scores."""
-        packed = self.run.packed_versions(judge, trials)
-        facts = {version: unpack(own, OUTCOME) for version, (own, _) in packed.items()}
-        return {version: (own["id"], self._as_scores(own, packed[version][1])) for version, own in facts.items()}
-
-    def judges_of(self, cell: Cell) -> list[JudgeApplied]:
-        return [judge for judge in self.judges.values() if judge.covers(cell.dataset)]
-
-    def cell_of(self, position: int) -> Cell:
-        return self.cells[int(self._cell[position])]
 
     def trial(self, position: int) -> Trial:
         return self.run.record(int(self.facts["at"][position]), Trial)
@@ -81,52 +75,53 @@ class RunTable:
         namesake = self._namesakes.get(position, position)
         return (trial if trial and namesake == position else self.trial(namesake)).task
 
-    def position_of(self, trial_id: str) -> int:
-        found = np.flatnonzero(self.facts["id"] == key(trial_id))
-        if not len(found):
-            raise InputError(f"{self.name}: no trial has the id {trial_id!r}; it may have been run again since")
-        return int(found[0])
-
-    def _groups(self) -> Groups:
-        found: Groups = {}
-        for _, positions in groups(self.facts["setup"]):
-            first = self.trial(positions[0])
-            found[first.dataset, SetUp(first.agent, first.model, first.setup)] = positions
-        for broken, whole in adopt_broken(found):
+    def _name_broken_tasks(self) -> None:
+        for place, setup in enumerate(self.cell.setups[1:], 1):
+            whole = np.flatnonzero(np.isin(self.facts["setup"], self.cell.setups[:place]))
+            is_nameless = ~np.isin(self.task_key, self.task_key[whole])
+            broken = np.flatnonzero((self.facts["setup"] == setup) & is_nameless)
             namesakes = find_namesakes(self.facts["short_task"], broken, whole)
             self.task_key[broken] = self.task_key[namesakes]
             self._namesakes |= zip(broken.tolist(), namesakes, strict=True)
-        return found
 
     def _judged(self, judge: JudgeApplied) -> Scores:
-        packed, values = self.run.packed_judgments(judge)
-        current = unpack(packed, OUTCOME)
+        rows, earlier = packed.judgments(self.run, judge, self.cell.setups, self.span)
+        current = unpack(rows.facts, OUTCOME)
         unjudged = np.zeros(2, current.dtype)
         unjudged["status"], unjudged["score"] = (STATUSES.index("earlier"), STATUSES.index("pending")), np.nan
         # Numbering all the ids together lines each trial up with its judgment, or with one of those two rows.
-        lists = (self.facts["id"], current["id"], unpack(self.run.packed_earlier(judge), OUTCOME)["id"])
+        lists = (self.facts["id"], current["id"], unpack(earlier, OUTCOME)["id"])
         ids, numbers = np.unique(np.concatenate(lists), return_inverse=True)
         of_trials, of_current, of_earlier = np.split(numbers, np.cumsum([len(own) for own in lists[:2]]))
         row_of = np.full(len(ids), -1)
         row_of[of_earlier] = -2
         row_of[of_current] = np.arange(len(current))
-        return self._as_scores(np.concatenate([current, unjudged]), values, row_of[of_trials])
+        return Scores.of(np.concatenate([current, unjudged]), rows.values, self._measures, row_of[of_trials])
 
-    def _as_scores(self, facts: NDArray[Any], packed: bytes, rows: Integers | slice = slice(None)) -> Scores:
-        values = unpack(packed, VALUE)
-        counts = facts["values"].astype(np.int64)
-        return Scores(
-            status=facts["status"][rows].astype(np.int64),
-            cause=facts["cause"][rows],
-            at=facts["at"][rows],
-            score=facts["score"][rows],
-            flagged=facts["flagged"][rows],
-            material=facts["material"][rows],
-            answer_size=facts["answer_size"][rows],
-            has_votes=facts["has_votes"][rows],
-            first_value=starts(counts)[rows],
-            value_count=counts[rows],
-            value_key=values["measure"],
-            value=values["value"],
-            measures=self._measures,
-        )
+
+def parts(cells: Sequence[Cell]) -> Iterator[list[CellTable]]:
+    """A table for each cell, for one span of tasks after another, so that any number of trials fits in memory.
+    All the trials of a task are in one part."""
+    size, first = min(map(_part_size, {cell.outline for cell in cells})), ""
+    while True:
+        ends = (packed.end_after(cell.outline.run, setup, first, size) for cell in cells for setup in cell.setups)
+        end = min(filter(None, ends), default=None)
+        yield [CellTable(cell, Span(first, end)) for cell in cells]
+        if end is None:
+            return
+        first = end
+
+
+def locate(outline: Outline, trial_id: str) -> tuple[CellTable, int]:
+    """The table of the trial's task, and its position there."""
+    cell, trial = outline.find(trial_id)
+    table = CellTable(cell, Span.of_task(short_task(trial.task)))
+    if not len(found := np.flatnonzero(table.facts["id"] == key(trial_id))):
+        raise InputError(f"{outline.name}: the trial {trial.name!r} has just been run again")
+    return table, int(found[0])
+
+
+def _part_size(outline: Outline) -> int:
+    """In trials. A part has some arrays with an item for every measure, so it must be large where those are many."""
+    values = max(_PART_VALUES, packed.measure_count(outline.run))
+    return max(_FEWEST_TRIALS, values // (_FACTS_AS_VALUES + packed.most_values(outline.run)))

@@ -1,6 +1,7 @@
 """The runs of a store, each loaded when it is first asked for, and the cells in them by name."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -8,9 +9,8 @@ from typing import Self
 from ..formats.errors import InputError, suggest
 from ..store.folder import Store
 from ..store.run import StoredRun
-from .cells import Cell, could_hold, match_cell
-from .summary import RunSummary, summarise_table
-from .table import RunTable
+from .outline import Cell, Outline
+from .summary import RunSummary, summarise_outline
 
 # An open run holds four files, and macOS gives a process 256.
 _OPEN_RUNS = 24
@@ -19,7 +19,7 @@ _OPEN_RUNS = 24
 class Tables:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._tables: dict[str, RunTable] = {}
+        self._outlines: dict[str, Outline] = {}
         self._summaries: dict[str, RunSummary] = {}
         self._open: dict[str, StoredRun] = {}
         self._names: list[str] | None = None
@@ -32,10 +32,10 @@ class Tables:
         for name in list(self._open):
             self._forget(name)
 
-    def __getitem__(self, name: str) -> RunTable:
-        if name not in self._tables:
-            self._tables[name] = RunTable(name, partial(self._run, name))
-        return self._tables[name]
+    def __getitem__(self, name: str) -> Outline:
+        if name not in self._outlines:
+            self._outlines[name] = Outline(name, partial(self._run, name))
+        return self._outlines[name]
 
     def names(self) -> list[str]:
         """Of the store's runs, as of the last refresh."""
@@ -45,7 +45,7 @@ class Tables:
 
     def summary(self, name: str) -> RunSummary:
         if name not in self._summaries:
-            self._summaries[name] = summarise_table(self[name])
+            self._summaries[name] = summarise_outline(self[name])
         return self._summaries[name]
 
     def refresh(self) -> str:
@@ -55,7 +55,7 @@ class Tables:
             with suppress(FileNotFoundError):
                 status = self.store.log_path(name).stat()
                 stamps[name] = (status.st_size, status.st_mtime_ns)
-        for name in {*self._tables, *self._open}:
+        for name in {*self._outlines, *self._open}:
             if name not in stamps or stamps[name] != self._stamps.get(name):
                 self._forget(name)
         self._stamps = stamps
@@ -64,9 +64,9 @@ class Tables:
     def find_cell(self, wanted: str) -> Cell:
         wanted = wanted.rstrip("/")
         names = self.names()
-        near = [cell for name in names if could_hold(name, wanted) for cell in self[name].cells]
-        if cell := match_cell(near, wanted):
-            return cell
+        near = [cell for name in names if _could_hold(name, wanted) for cell in self[name].cells]
+        if found := _match(near, wanted):
+            return found
         known = [cell.name for cell in near or (cell for name in names for cell in self[name].cells)]
         fix = suggest(wanted, known) if known else "start a run with `hemra run JOB_DIR`, or check --store"
         raise InputError(f"{self.store.root}: no cell is called {wanted!r}; {fix}")
@@ -78,7 +78,27 @@ class Tables:
         return self._open[name]
 
     def _forget(self, name: str) -> None:
-        self._tables.pop(name, None)
+        self._outlines.pop(name, None)
         self._summaries.pop(name, None)
         if run := self._open.pop(name, None):
             run.close()
+
+
+def _could_hold(run: str, wanted: str) -> bool:
+    return f"{wanted}/".startswith(f"{run}/") or run.startswith(wanted)
+
+
+def _match(cells: Sequence[Cell], wanted: str) -> Cell | None:
+    """A whole name, or a prefix that only one cell has. Names hold slashes, so they are never split."""
+    tests: list[Callable[[Cell], bool]] = [
+        lambda cell: cell.name == wanted,
+        lambda cell: cell.run == wanted,
+        lambda cell: cell.name.startswith((f"{wanted}/", f"{wanted}@", f"{wanted}#")),
+        lambda cell: cell.name.startswith(wanted),
+    ]
+    for test in tests:
+        if len(matches := list(filter(test, cells))) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{wanted!r} could be several cells; name one of {', '.join(c.name for c in matches)}")
+    return None

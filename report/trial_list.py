@@ -10,11 +10,11 @@ from ..formats.verdicts import CriterionResult
 from ..store.columns import STATUSES, UNKNOWN_KEY, Measure, key, measures_of
 from .addresses import measure_address
 from .arrays import Flags, Floats
-from .cells import Cell
+from .histogram import Histogram, histogram
 from .measure_names import id_of_key, measure_id, measure_labels
-from .overview import Histogram, histogram
+from .outline import Cell
 from .samples import UNIT
-from .table import RunTable
+from .table import CellTable
 
 PAGE_SIZE = 50
 
@@ -62,30 +62,31 @@ class TrialList(NamedTuple):
     lines: list[Line]
 
 
-def list_trials(table: RunTable, cell: Cell, selection: Selection) -> TrialList:
+def list_trials(table: CellTable, selection: Selection) -> TrialList:
+    cell, everyone = table.cell, np.arange(len(table))
     wanted, _, name = selection.on.partition(":")
     judge = name or None
-    judges = [None, *(applied.name for applied in table.judges_of(cell))]
+    judges = [None, *(applied.name for applied in cell.judges)]
     if judge not in judges:
         raise _no_such_measure(cell, selection)
-    measures = table.scores().measures()
-    entries = {each: table.scores(each).entries(cell.trials) for each in judges}
+    entries = {each: table.scores(each).entries(everyone) for each in judges}
+    measures = cell.outline.measures()
     present = {each: own.present().tolist() for each, own in entries.items()}
-    values, number = table.scores(judge).score[cell.trials], None
+    values, number = table.scores(judge).score, None
     if wanted != "score":
         keys = measures.keys.tolist()
         if (number := next((one for one in present[judge] if id_of_key(keys[one]) == wanted), None)) is None:
             raise _no_such_measure(cell, selection)
-        values, own = np.full(len(cell.trials), np.nan), entries[judge].measure == number
+        values, own = np.full(len(table), np.nan), entries[judge].measure == number
         values[entries[judge].trial[own]] = entries[judge].value[own]
     measure = None if number is None else measures.items[number]
-    chosen = np.flatnonzero(_matches(table, cell, judge, values, selection))
+    chosen = np.flatnonzero(_matches(table, judge, values, selection))
     if selection.sort != "task":
         chosen = chosen[np.argsort(values[chosen] * (1 if selection.sort == "lowest" else -1), kind="stable")]
     pages = max(1, -(-len(chosen) // PAGE_SIZE))
     page = min(selection.page, pages)
     lines = [
-        _line(table, int(cell.trials[place]), judge, measure, float(values[place]))
+        _line(table, int(place), judge, measure, float(values[place]))
         for place in chosen[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     ]
     choices = {}
@@ -94,15 +95,15 @@ def list_trials(table: RunTable, cell: Cell, selection: Selection) -> TrialList:
         labels = {"score": "Score" if each else "Task reward"}
         labels |= zip(map(measure_id, listed), measure_labels(listed), strict=True)
         choices[each] = {measure_address(on, each): label for on, label in labels.items()}
-    scale = table.judges[judge].score_range if judge and not measure else UNIT
-    return TrialList(judge, measure, choices, histogram(values, scale), len(chosen), page, pages, lines)
+    scale = cell.outline.judges[judge].score_range if judge and not measure else UNIT
+    return TrialList(judge, measure, choices, histogram([values], scale), len(chosen), page, pages, lines)
 
 
 def _no_such_measure(cell: Cell, selection: Selection) -> InputError:
     return InputError(f"{cell.name} has no score or criterion {selection.on!r}; its judge may have been edited")
 
 
-def _matches(table: RunTable, cell: Cell, judge: str | None, values: Floats, selection: Selection) -> Flags:
+def _matches(table: CellTable, judge: str | None, values: Floats, selection: Selection) -> Flags:
     scores = table.scores(judge)
     match selection.show.partition(":"):
         case ("all", "", ""):
@@ -112,9 +113,9 @@ def _matches(table: RunTable, cell: Cell, judge: str | None, values: Floats, sel
         case ("unscored", "", ""):
             matches = np.isnan(values)
         case ("flagged", "", ""):
-            matches = scores.flagged[cell.trials]
+            matches = scores.flagged.copy()
         case ("cause", ":", cause):
-            matches = scores.cause[cell.trials] == key(cause)
+            matches = scores.cause == key(cause)
         case _:
             raise InputError(f"show: {selection.show!r} is not one of all, scored, unscored, flagged and cause:CAUSE")
     if selection.least is not None:
@@ -122,13 +123,13 @@ def _matches(table: RunTable, cell: Cell, judge: str | None, values: Floats, sel
     if selection.most is not None:
         matches &= values <= selection.most
     if selection.search:
-        matches &= np.isin(table.facts["at"][cell.trials], table.run.trials_named(selection.search))
+        matches &= np.isin(table.facts["at"], table.run.trials_named(selection.search))
     return matches
 
 
-def _line(table: RunTable, position: int, judge: str | None, measure: Measure | None, value: float) -> Line:
+def _line(table: CellTable, position: int, judge: str | None, measure: Measure | None, value: float) -> Line:
     trial = table.trial(position)
-    judges = {one.name: _outcome(table, position, one.name) for one in table.judges_of(table.cell_of(position))}
+    judges = {one.name: _outcome(table, position, one.name) for one in table.cell.judges}
     criteria = table.criteria(position, judge) if measure else []
     criterion = next((one for own, one in zip(measures_of(criteria), criteria, strict=True) if own == measure), None)
     reward = Outcome(trial.reward, trial.status, trial.cause)
@@ -136,7 +137,7 @@ def _line(table: RunTable, position: int, judge: str | None, measure: Measure | 
     return Line(trial.id, trial.name, task, reward, judges, None if np.isnan(value) else value, criterion)
 
 
-def _outcome(table: RunTable, position: int, judge: str) -> Outcome:
+def _outcome(table: CellTable, position: int, judge: str) -> Outcome:
     """A judgment's record can list 20,000 files, so it is read only for a cause."""
     scores = table.scores(judge)
     judgment = table.judgment(position, judge) if scores.cause[position] != UNKNOWN_KEY else None

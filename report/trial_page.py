@@ -11,10 +11,11 @@ from ..formats.places import Read
 from ..formats.verdicts import CriterionResult
 from ..store.columns import Measure, measures_of
 from ..store.records import Trial
-from ..store.run import Call
+from ..store.run import Call, StoredRun
 from .export import TrialExport, export_trial
 from .measure_names import measure_id, measure_labels
-from .table import RunTable
+from .outline import Outline
+from .table import CellTable
 
 # Past this, a trial's page links to a body and does not hold it.
 _INLINE_BYTES = 1 << 20
@@ -62,11 +63,12 @@ class Other(NamedTuple):
     judges: dict[str, float | None]
 
 
-def attempt_at(table: RunTable, position: int) -> Attempt:
-    trial, bodies = table.trial(position), _Bodies(table)
+def attempt_at(table: CellTable, position: int) -> Attempt:
+    trial, bodies = table.trial(position), _Bodies(table.run)
     kept = {read: table.run.kept(trial.id, read) for read in _DOCUMENTS}
     documents = {read: bodies.document(one.sha256) for read, one in kept.items() if one}
-    current = {judgment.attempt for name in table.judges if (judgment := table.judgment(position, name))}
+    judgments = (table.judgment(position, name) for name in table.cell.outline.judges)
+    current = {judgment.attempt for judgment in judgments if judgment}
     exchanges = defaultdict(list)
     calls = sorted(table.run.calls(trial=trial.id), key=lambda call: call.started.caller.attempt not in current)
     for call in calls:
@@ -89,29 +91,29 @@ def line_up(attempts: Sequence[Attempt], judge: str | None) -> list[CriterionRow
     return [CriterionRow(measure_id(m), label, m, own) for (m, own), label in zip(results.items(), labels, strict=True)]
 
 
-def other_attempts(tables: Sequence[RunTable], own: RunTable, position: int) -> Iterator[Other]:
+def other_attempts(runs: Sequence[Outline], own: CellTable, position: int) -> Iterator[Other]:
     """At the same task, in any run."""
-    for table in tables:
+    for cell in (cell for run in runs for cell in run.cells):
+        table = CellTable(cell, own.span)
         same_task = table.task_key == own.task_key[position]
-        if table is own:
-            same_task[position] = False
-        for cell in table.cells:
-            for other in cell.trials[np.flatnonzero(same_task[cell.trials])[:_OTHERS_IN_A_CELL]].tolist():
-                scores = {judge.name: table.score(other, judge.name) for judge in table.judges_of(cell)}
-                yield Other(table.name, cell.name, table.trial(other), scores)
+        if cell == own.cell:
+            same_task &= table.facts["id"] != own.facts["id"][position]
+        for other in np.flatnonzero(same_task)[:_OTHERS_IN_A_CELL].tolist():
+            scores = {judge.name: table.score(other, judge.name) for judge in cell.judges}
+            yield Other(cell.run, cell.name, table.trial(other), scores)
 
 
 class _Bodies:
-    def __init__(self, table: RunTable) -> None:
-        self._table = table
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
         self._room = _INLINE_BYTES
 
     def document(self, *pieces: str) -> Body:
-        size = self._table.run.blob_size(*pieces)
+        size = self._run.blob_size(*pieces)
         if size > self._room:
             return Body(pieces, size, None)
         self._room -= size
-        return Body(pieces, size, [("", self._table.run.blob(*pieces).decode(errors="replace"))])
+        return Body(pieces, size, [("", self._run.blob(*pieces).decode(errors="replace"))])
 
     def message(self, *pieces: str) -> Body:
         """The words of a request or reply, without JSON's escapes. Anything else is shown as it was sent."""

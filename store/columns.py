@@ -55,6 +55,15 @@ def key(value: str | tuple[object, ...] | None) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(value).encode(), digest_size=8).digest(), signed=True)
 
 
+def setup_key(trial: Trial) -> int:
+    return key((trial.dataset, trial.agent, trial.model, trial.setup))
+
+
+def short_task(task: str) -> str:
+    """All that a trial which broke early knows of its task's name."""
+    return task.rpartition("/")[2]
+
+
 def pack_trial(at: int, trial: Trial) -> Packed:
     scored = trial.status == "scored"
     values = _values(trial.rewards if scored else {}, [] if trial.status == "errored" else trial.dataset_criteria)
@@ -65,8 +74,8 @@ def pack_trial(at: int, trial: Trial) -> Packed:
         *(key(trial.id), at, STATUSES.index(trial.status), key(trial.cause)),
         *(_number(trial.reward if scored else None), len(values), _is_flagged(trial.dataset_criteria)),
         *(UNKNOWN_KEY, 0, False),
-        key((trial.dataset, trial.agent, trial.model, trial.setup)),
-        *(key(trial.task), key(trial.task.rpartition("/")[2]), key(trial.checksum)),
+        setup_key(trial),
+        *(key(trial.task), key(short_task(trial.task)), key(trial.checksum)),
         # A verifier that failed may not have reached all its judges.
         *(key(_graders(trial.dataset_criteria) if scored else None), key(reward_name)),
         *map(_number, spent),

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, assert_never
 
 import msgspec
 
-from .columns import Measure, Packed, key, pack_judgment, pack_trial
+from .columns import Measure, Packed, key, pack_judgment, pack_trial, setup_key, short_task
 from .log import FIRST_RECORD, LogReader, StoreError
 from .records import (
     Blob,
@@ -28,33 +28,35 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 8
+_INDEX_VERSION = 9
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
-    "position": "(log BLOB, end INTEGER)",
+    "position": "(log BLOB, end INTEGER, most_values INTEGER)",
     "blobs": "(sha256 TEXT PRIMARY KEY, at INTEGER, size INTEGER) WITHOUT ROWID",
     "jobs": "(folder TEXT PRIMARY KEY)",
     "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER)",
     # A retry reuses a folder under a new id, and a moved job keeps its ids: either replaces the row.
     "trials": """(id TEXT PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, name TEXT, task TEXT, checksum TEXT,
         dataset TEXT, agent TEXT, model TEXT, setup TEXT, status TEXT, cause TEXT, reward REAL, at INTEGER,
-        facts BLOB, scores BLOB)""",
+        facts BLOB, scores BLOB, setup_key INTEGER, short_task TEXT)""",
     "kept": "(trial TEXT, read TEXT, at INTEGER, PRIMARY KEY (trial, read)) WITHOUT ROWID",
     "attempts": """(attempt TEXT PRIMARY KEY, trial TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
         status TEXT, cause TEXT, score REAL, at INTEGER) WITHOUT ROWID""",
-    "standing": """(judge TEXT, fingerprint TEXT, trial TEXT, stamp TEXT, attempt TEXT, facts BLOB, scores BLOB,
-        PRIMARY KEY (judge, fingerprint, trial)) WITHOUT ROWID""",
+    # Each judgment lies where its trial does, so that both can be read a span of tasks at a time.
+    "standing": """(judge TEXT, setup_key INTEGER, short_task TEXT, fingerprint TEXT, trial TEXT, stamp TEXT,
+        attempt TEXT, facts BLOB, scores BLOB, PRIMARY KEY (judge, setup_key, short_task, fingerprint, trial))
+        WITHOUT ROWID""",
     "measures": "(key INTEGER UNIQUE, measure BLOB)",
     "calls": """(id TEXT PRIMARY KEY, caller TEXT, trial TEXT, attempt TEXT, model TEXT, began REAL, at INTEGER,
         outcome TEXT, input INTEGER, cached INTEGER, output INTEGER, cost REAL, ended_at INTEGER)""",
 }
-_INDEXES = {
-    "attempts_by_trial": "attempts (trial)",
-    "calls_by_attempt": "calls (attempt)",
-    "standing_by_trial": "standing (trial, judge)",
-    "trials_in_order": "trials (task, name, at, facts, scores)",
-}
+_INDEXES = (
+    "INDEX IF NOT EXISTS attempts_by_trial ON attempts (trial)",
+    "INDEX IF NOT EXISTS calls_by_attempt ON calls (attempt)",
+    "UNIQUE INDEX IF NOT EXISTS standing_by_trial ON standing (trial, judge, fingerprint)",
+    "INDEX IF NOT EXISTS trials_in_order ON trials (setup_key, short_task, task, name, at, facts, scores)",
+)
 
 
 class Index:
@@ -155,7 +157,7 @@ class Index:
             self._remove_older()
             script.append("BEGIN IMMEDIATE")
             script += (f"CREATE TABLE IF NOT EXISTS {name} {shape}" for name, shape in _TABLES.items())
-            script += (f"CREATE INDEX IF NOT EXISTS {name} ON {shape}" for name, shape in _INDEXES.items())
+            script += (f"CREATE {index}" for index in _INDEXES)
             script.append("COMMIT")
         self._database.executescript(";".join(script))
         self._catch_up(None)
@@ -167,18 +169,20 @@ class Index:
                     part.unlink()
 
     def _index_up_to(self, size: int) -> int:
-        log, end = self.row("SELECT log, end FROM position") or (None, 0)
+        log, end, most_values = self.row("SELECT * FROM position") or (None, 0, 0)
         if log != self.log.id or end > self.log.size():
             for table in _TABLES:
                 self._database.execute(f"DELETE FROM {table}")
-            end = FIRST_RECORD
+            end, most_values = FIRST_RECORD, 0
+        self._most_values: int = most_values
         self._measures: dict[Measure, None] = {}
         for at, record_end, record in self.log.scan(end, size):
             self._add(at, record)
             end = record_end
         measures = ((key(measure), msgspec.msgpack.encode(measure)) for measure in self._measures)
         self._database.executemany("INSERT OR IGNORE INTO measures VALUES (?, ?)", measures)
-        self._database.execute("REPLACE INTO position (rowid, log, end) VALUES (1, ?, ?)", (self.log.id, end))
+        position = (self.log.id, end, self._most_values)
+        self._database.execute("REPLACE INTO position (rowid, log, end, most_values) VALUES (1, ?, ?, ?)", position)
         return int(end)
 
     def _add(self, at: int, record: Record) -> None:
@@ -195,13 +199,17 @@ class Index:
                     (record.outcome, *tokens, record.cost, at, record.id),
                 )
             case Trial():
+                place = (setup_key(record), short_task(record.task))
                 self._put(
                     "trials",
                     *(record.id, record.folder, record.stamp, record.name, record.task, record.checksum),
                     *(record.dataset, record.agent, record.model, record.setup),
                     *(record.status, record.cause, record.reward, at),
                     *self._columns(pack_trial(at, record)),
+                    *place,
                 )
+                query = "UPDATE standing SET (setup_key, short_task) = (?, ?) WHERE trial = ?"
+                self._database.execute(query, (*place, record.id))
             case Withdrawn():
                 self._database.execute("DELETE FROM trials WHERE id = ?", (record.trial,))
             case Kept():
@@ -224,11 +232,13 @@ class Index:
                 assert_never(record)
 
     def _stand(self, record: Judgment | Reused, packed: Packed) -> None:
-        which = (record.judge, record.fingerprint, record.trial)
+        place = self.row("SELECT setup_key, short_task FROM trials WHERE id = ?", record.trial) or (0, "")
+        which = (record.judge, *place, record.fingerprint, record.trial)
         self._put("standing", *which, record.stamp, record.attempt, *self._columns(packed))
 
     def _columns(self, packed: Packed) -> tuple[bytes, bytes]:
         self._measures |= dict.fromkeys(packed.measures)
+        self._most_values = max(self._most_values, len(packed.measures))
         return packed.facts, packed.values
 
     def _put(self, table: str, *values: object) -> None:

@@ -61,8 +61,6 @@ class Spend(NamedTuple):
 
 _MEASURE = msgspec.msgpack.Decoder(Measure)
 _TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
-# Joined inside SQLite: making a Python row for each trial would take several times as long.
-_PACKED = ", ".join(f"CAST(ifnull(group_concat({column}, ''), '') AS BLOB)" for column in ("facts", "scores"))
 _LISTED = "(SELECT value FROM json_each(?1))"
 _JUDGMENT = ", ".join(f"attempts.{column}" for column in JudgmentRow._fields)
 _STANDING = "standing JOIN attempts USING (attempt) WHERE judge = ? AND standing.fingerprint = ?"
@@ -117,27 +115,6 @@ class StoredRun(Index):
         query = """SELECT at FROM standing INDEXED BY standing_by_trial JOIN attempts USING (attempt)
             WHERE standing.trial = ? AND judge = ?"""
         return [self.record(at, Judgment) for (at,) in self.rows(query, trial, judge)]
-
-    def packed_trials(self) -> tuple[bytes, bytes]:
-        """The facts and the values of every trial, in order of task and name."""
-        facts, values = self.row(f"SELECT {_PACKED} FROM (SELECT facts, scores FROM trials ORDER BY task, name, at)")
-        return facts, values
-
-    def packed_judgments(self, judge: JudgeApplied) -> tuple[bytes, bytes]:
-        query = f"SELECT {_PACKED} FROM standing WHERE judge = ? AND fingerprint = ?"
-        facts, values = self.row(query, judge.name, judge.fingerprint)
-        return facts, values
-
-    def packed_earlier(self, judge: JudgeApplied) -> bytes:
-        """The facts of the judgments by its other versions."""
-        query = f"SELECT {_PACKED} FROM standing WHERE judge = ?1 AND (fingerprint < ?2 OR fingerprint > ?2)"
-        return bytes(self.row(query, judge.name, judge.fingerprint)[0])
-
-    def packed_versions(self, judge: str, trials: Iterable[str]) -> dict[str, tuple[bytes, bytes]]:
-        """By fingerprint, the judgments of the trials with these ids."""
-        query = f"""SELECT fingerprint, {_PACKED} FROM standing INDEXED BY standing_by_trial
-            WHERE trial IN (SELECT id FROM trials WHERE id IN {_LISTED}) AND judge = ?2 GROUP BY fingerprint"""
-        return {version: (facts, values) for version, facts, values in self.rows(query, json.dumps([*trials]), judge)}
 
     def measures(self) -> dict[int, Measure]:
         """By key, in the order that they were first met."""

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pytest import approx
 
 from hemra.report import draws, steps
-from hemra.report.comparison import Question, pair
 from hemra.report.labelling import LabelQuery, label_page
+from hemra.report.questions import Question, pair
 from hemra.report.tables import Tables
 from hemra.store.folder import Store
 from support.browser import dashboard
@@ -49,7 +49,7 @@ def test_a_growing_draw_keeps_its_order_and_is_still_a_fair_sample(project):
     early = label_draw(project, 1)
     add_tasks(project, range(3, 9), "WRONG", "Right")
     with Tables(Store(project.store)) as tables:
-        pairing, _ = pair(tables, ["smooth", "plain"], Question("quality"))
+        pairing = pair(tables, ["smooth", "plain"], Question("quality"))
         seeded = (replace(early, id=str(seed)) for seed in range(300))
         orders = [draws.next_draw([], pairing, "quality", False, one).tasks for one in seeded]
     assert all([task[::-1] for task in order if task[::-1] in early.tasks] == early.tasks for order in orders)

@@ -13,6 +13,7 @@ from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
 from hemra import api
+from support.graded import Runs, criterion, graded
 from support.project import eventually
 from support.provider import HANG, by_evidence
 from support.trials import write
@@ -96,6 +97,19 @@ def test_bad_input_raises(inside):
         api.run("missing.jsonl")
     with pytest.raises(api.InputError, match="no run is called"):
         api.load("missing")
+
+
+def test_rows_are_not_padded_by_the_square_where_each_task_names_its_own_criteria(tmp_path, monkeypatch):
+    runs = Runs(tmp_path)
+    runs.add("a", [graded(1, *(criterion(f"{task}-{number}", 1) for number in range(5))) for task in range(30)])
+    padded = api.load("a", store=runs.store.root)
+    monkeypatch.setattr("hemra.api.notebook._MOST_BLANKS", 0)
+    rows = api.load("a", store=runs.store.root)
+    assert len(rows[0]) < len(padded[0]) / 10
+    assert [{column: row[column] for column in padded[0]} for row in rows] == padded
+    assert json.loads(json.dumps(rows)) == rows
+    with pytest.raises(KeyError):
+        rows[0]["no such column"]
 
 
 def test_importing_the_api_loads_nothing_heavy():

@@ -16,7 +16,7 @@ from scipy import stats
 from hemra.api import comparing
 from hemra.report.comparison import Question
 from support.graded import Runs, criterion, graded, judged
-from support.trials import exception
+from support.trials import exception, write_trial
 
 SPREAD = [0.31, 0.42, 0.55, 0.48, 0.61, 0.39, 0.52, 0.45, 0.58, 0.36, 0.5, 0.44]
 HIGHER = [score + 0.3 + number % 3 / 20 for number, score in enumerate(SPREAD)]
@@ -233,6 +233,32 @@ def test_three_cells_are_ranked_on_their_shared_tasks_with_corrected_differences
     last = ranking.places[2].against_leader
     assert last.diff == approx(-0.35) and last.p_adjusted == approx(3 * stats.ttest_rel(SPREAD, HIGHER).pvalue)
     assert result.conclusion == "top leads on reward over 12 tasks, but is not clearly better than near."
+
+
+def test_a_ranking_of_very_many_cells_tests_only_the_leaders_pairs_and_is_no_less_cautious(runs, monkeypatch):
+    chance = random.Random(0)
+    for name, lift in zip("abcde", (0, 0.02, 0.04, 0.27, 0.3), strict=True):
+        runs.add(name, [score + lift + chance.random() / 20 for score in SPREAD])
+
+    def against_leader():
+        return [place.against_leader for place in comparing.rank(runs.store, "abcde").rankings[0].places[1:]]
+
+    exact = against_leader()
+    monkeypatch.setattr("hemra.report.ranking._ALL_PAIRS_UP_TO", 4)
+    rows = against_leader()
+    assert [(row.diff, row.p) for row in rows] == [(row.diff, row.p) for row in exact]
+    assert all(row.p_adjusted >= other.p_adjusted for row, other in zip(rows, exact, strict=True))
+    assert rows[0].p_adjusted == approx((10 - 3) * rows[0].p) and rows[0].p_adjusted > exact[0].p_adjusted
+
+
+def test_a_trial_with_no_model_keeps_its_own_task_beside_a_namesake(runs):
+    nameless = {"agent_info": {"name": "claude-code", "version": "1", "model_info": None}}
+    rewards = {"a": [0.1, 0.1, 0.2], "b": [0.6, 0.4, 0.9]}
+    for name in "ab":
+        for number, (task, reward) in enumerate(zip(["one/x", "one/x", "two/x"], rewards[name], strict=True)):
+            write_trial(runs.folder / "jobs" / name, task, number, reward=reward, **({} if number else nameless))
+        runs.read(name)
+    assert [(move.task, move.b) for move in runs.compare().moved] == [("two/x", 0.9), ("one/x", 0.5)]
 
 
 SIDE = st.dictionaries(st.sampled_from("uvwxyz"), st.lists(st.sampled_from([None, 0, 0.3, 1]), min_size=1, max_size=3))

@@ -1,0 +1,84 @@
+"""Measures that are tested together, with their values in every task that the sides share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..store.columns import Measure
+from .arrays import Flags, Floats, Integers, Sets, ranges
+from .sheets import Values
+from .spool import Spool
+
+
+class Slots(NamedTuple):
+    """One part of a family. A slot is one measure in one task, and a measure's slots lie together."""
+
+    first: Integers
+    size: Integers
+    paired_size: Integers
+    """These three have an item for each measure."""
+    task_key: Integers
+    paired: Flags
+    """These two have an item for each slot. It is paired if it has a value on every side."""
+    sums: Floats
+    judged: Integers
+    missing: Integers
+    """These three have a row for each side and a column for each slot."""
+    values: Values
+
+    def of(self, measures: Integers) -> Integers:
+        return ranges(self.first[measures], self.size[measures])
+
+    def paired_of(self, measures: Integers) -> Integers:
+        slots = self.of(measures)
+        return slots[self.paired[slots]]
+
+    def means(self, sides: Integers | int, slots: Integers) -> Floats:
+        """Of each side in the slot that is given with it; 0 where there is no value."""
+        places = sides * len(self.paired) + slots
+        return np.asarray(self.sums.take(places) / np.maximum(self.judged.take(places), 1))
+
+    def attempts(self, sides: Integers, slots: Integers) -> Sets:
+        """The values of each side in the slot that is given with it."""
+        own = self.values.taken(np.isin(self.values.slot, slots))
+        places = own.slot * len(self.sums) + own.side
+        order, sizes = np.argsort(places, kind="stable"), self.judged[sides, slots]
+        firsts = np.searchsorted(places[order], slots * len(self.sums) + sides)
+        return Sets(own.value[order[ranges(firsts, sizes)]], sizes)
+
+
+class Family(NamedTuple):
+    """Only the parts grow with the trials, and they lie on disk."""
+
+    measures: list[Measure]
+    keys: Integers
+    low: Floats
+    high: Floats
+    slot_count: Integers
+    paired_count: Integers
+    """These six have an item for each measure."""
+    means: Floats
+    judged: Integers
+    missing: Integers
+    """These three have a row for each side and a column for each measure. Means are over the paired tasks."""
+    spool: Spool[Slots]
+    spooled_as: Integers
+    """Each measure's number in the spool, which was written before the measures could be chosen and ordered."""
+
+    @property
+    def width(self) -> Floats:
+        return np.where(self.high > self.low, self.high - self.low, 1.0)
+
+    @property
+    def lacks_scores(self) -> Flags:
+        return np.asarray(self.missing.any(axis=0))
+
+    @property
+    def lower_is_better(self) -> Flags:
+        return np.array([measure.lower_is_better for measure in self.measures], bool)
+
+    def parts(self) -> Iterator[Slots]:
+        order = self.spooled_as
+        for slots in self.spool:
+            yield slots._replace(first=slots.first[order], size=slots.size[order], paired_size=slots.paired_size[order])

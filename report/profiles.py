@@ -1,0 +1,115 @@
+"""One cell under one kind of judge: its scores, its criteria and its lowest trials."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..formats.verdicts import CriterionResult
+from ..store.columns import Measure
+from ..store.records import JudgeApplied, Judgment, Trial
+from .arrays import Floats, Integers
+from .histogram import Histogram, histogram
+from .outline import Cell
+from .pairing import Omissions, Pairing
+from .samples import UNIT, Sampler
+from .spool import Spool
+from .summary import CellSummary, CellTally
+from .table import parts
+
+_LOWEST = 3
+
+
+class Mean(NamedTuple):
+    value: float | None
+    judged: int
+    total: int
+
+
+class LowTrial(NamedTuple):
+    id: str
+    name: str
+    score: float
+    weakest: CriterionResult
+
+
+class Criteria(NamedTuple):
+    """An item for each."""
+
+    measures: list[Measure]
+    keys: Integers
+    means: Floats
+    judged: Integers
+    total: Integers
+
+
+class Profile(NamedTuple):
+    run: str
+    judge: JudgeApplied | None
+    """None for the task's own verifier and its judges."""
+    summary: CellSummary
+    mean: Mean
+    histogram: Histogram
+    flagged: int
+    lowest: list[LowTrial]
+    criteria: Criteria | None
+
+
+def profiles_of(cell: Cell) -> list[Profile]:
+    """The first is by the tasks' own verifiers."""
+    tally, profilers = CellTally(cell), [_Profiler(cell, judge) for judge in (None, *cell.judges)]
+    for tables in parts([cell]):
+        tally.add(tables[0])
+        pairing = Pairing(tables, Omissions())
+        for profiler in profilers:
+            profiler.add(pairing)
+    summary = tally.summary()
+    return [profiler.profile(summary) for profiler in profilers]
+
+
+class _Profiler:
+    def __init__(self, cell: Cell, judge: JudgeApplied | None) -> None:
+        self._cell = cell
+        self._judge = judge
+        self._name = judge.name if judge else None
+        self._criteria = Sampler([cell], self._name, "criterion")
+        self._scores = Spool[Floats]()
+        self._flagged = 0
+        self._lowest: list[tuple[float, int, int]] = []
+        """Each one's score, and where its trial and what was made of that are in the log."""
+
+    def add(self, pairing: Pairing) -> None:
+        (table,) = pairing.sides
+        scores = table.scores(self._name)
+        self._criteria.add(pairing)
+        self._scores.append(scores.score.copy())
+        self._flagged += int(scores.flagged.sum())
+        lowest = np.argsort(scores.score, kind="stable")[: min(_LOWEST, np.count_nonzero(~np.isnan(scores.score)))]
+        self._lowest += zip(
+            *(own[lowest].tolist() for own in (scores.score, table.facts["at"], scores.at)), strict=True
+        )
+        self._lowest = sorted(self._lowest, key=lambda low: low[0])[:_LOWEST]
+
+    def profile(self, summary: CellSummary) -> Profile:
+        mean, criteria = Mean(summary.mean_reward, summary.scored, summary.trials), None
+        if self._name:
+            judged = summary.judges[self._name]
+            mean = Mean(judged.mean, judged.scored, judged.total)
+        if family := self._criteria.family():
+            total = family.judged[0] + family.missing[0]
+            criteria = Criteria(family.measures, family.keys, family.means[0], family.judged[0], total)
+        spread = histogram(self._scores, self._judge.score_range if self._judge else UNIT)
+        lowest = [low for low in (self._explain(*low) for low in self._lowest) if low]
+        return Profile(self._cell.run, self._judge, summary, mean, spread, self._flagged, lowest, criteria)
+
+    def _explain(self, score: float, trial_at: int, judged_at: int) -> LowTrial | None:
+        run = self._cell.outline.run
+        trial = run.record(trial_at, Trial)
+        criteria = run.record(judged_at, Judgment).criteria if self._judge else trial.dataset_criteria
+        explained = [one for one in criteria if one.reasoning and _loss(one) > 0]
+        return LowTrial(trial.id, trial.name, score, max(explained, key=_loss)) if explained else None
+
+
+def _loss(criterion: CriterionResult) -> float:
+    if criterion.value is None:
+        return 0.0
+    return max(criterion.weight, 0) - criterion.weight * criterion.value

@@ -1,0 +1,141 @@
+"""What a question about some cells requires of their trials, and the sample that is left to answer it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ..formats.errors import InputError, suggest
+from ..store.columns import STATUSES
+from ..store.records import JudgeApplied
+from .arrays import MeanOverTasks
+from .family import Family
+from .outline import Cell
+from .pairing import (
+    CHANGED_TASK,
+    NOT_APPLIED,
+    OTHER_MATERIAL,
+    OTHER_MODELS,
+    OTHER_REWARD,
+    OTHER_VERSION,
+    Omissions,
+    Pairing,
+    Unpaired,
+)
+from .samples import UNIT, Sampler
+from .table import CellTable, parts
+from .tables import Tables
+
+_SPENT = ("cost", "input_tokens", "output_tokens", "seconds")
+
+
+class Question(NamedTuple):
+    """By default, cells are compared by the tasks' own rewards."""
+
+    judge: str | None = None
+    criteria: bool = False
+    allow_changed_tasks: bool = False
+
+
+class Effort(Struct):
+    """What one side's agent spent on a trial: a mean over the paired tasks, where trials recorded it."""
+
+    cell: str
+    cost: float | None
+    input_tokens: float | None
+    output_tokens: float | None
+    seconds: float | None
+
+
+class Sample(NamedTuple):
+    cells: Sequence[Cell]
+    families: list[Family]
+    """Each is corrected as one."""
+    unpaired: list[Unpaired]
+    agents: list[Effort]
+
+
+def find_cells(tables: Tables, wanted: Sequence[str], question: Question) -> list[Cell]:
+    """Raises `InputError` unless the question can be asked of them."""
+    if question.judge and question.criteria:
+        raise InputError("--criteria compares the dataset's judges and --judge a HEMRA judge; give one of them")
+    cells = [tables.find_cell(name) for name in wanted]
+    for name, times in Counter(cell.name for cell in cells).items():
+        if times > 1:
+            raise InputError(f"{name} is named twice; `hemra runs` lists the cells to compare it with")
+    known = {judge for cell in cells for judge in cell.outline.judges}
+    if (judge := question.judge) and judge not in known:
+        fix = suggest(judge, known) if known else f"apply it with `hemra run --name RUN --judge {judge}`"
+        raise InputError(f"--judge: no judge called {judge!r} has judged these runs; {fix}")
+    return cells
+
+
+def pair(tables: Tables, wanted: Sequence[str], question: Question) -> Pairing:
+    """All the tasks at once, as a draw of them needs."""
+    return _pair(list(map(CellTable, find_cells(tables, wanted, question))), question, Omissions())
+
+
+def sample_of(pairing: Pairing, question: Question) -> Sample:
+    return _sample([side.cell for side in pairing.sides], [pairing], pairing.omissions, question)
+
+
+def sample_in_parts(cells: Sequence[Cell], question: Question) -> Sample:
+    omissions = Omissions()
+    return _sample(cells, (_pair(sides, question, omissions) for sides in parts(cells)), omissions, question)
+
+
+def _pair(sides: Sequence[CellTable], question: Question, omissions: Omissions) -> Pairing:
+    pairing = Pairing(sides, omissions)
+    if question.judge:
+        _require_same_judge(pairing, question.judge)
+    if not question.allow_changed_tasks:
+        pairing.require_same(pairing.fact("checksum"), CHANGED_TASK)
+    if not question.judge and not question.criteria:
+        pairing.require_same(pairing.fact("graders"), OTHER_MODELS)
+        pairing.require_same(pairing.fact("reward_name"), OTHER_REWARD)
+    return pairing
+
+
+def _require_same_judge(pairing: Pairing, name: str) -> None:
+    applied = _applied([side.cell for side in pairing.sides], name)
+    if len(applied) < len(pairing.sides):
+        pairing.drop(pairing.kept.copy(), NOT_APPLIED)
+    elif len({judge.fingerprint for judge in applied}) > 1:
+        pairing.drop(pairing.kept.copy(), OTHER_VERSION)
+    else:
+        pairing.drop_with_partners(pairing.outcome(name, "status") == STATUSES.index("earlier"), OTHER_VERSION)
+        pairing.require_same(pairing.outcome(name, "material"), OTHER_MATERIAL)
+
+
+def _applied(cells: Sequence[Cell], name: str | None) -> list[JudgeApplied]:
+    return [judge for cell in cells for judge in cell.judges if judge.name == name]
+
+
+def _sample(cells: Sequence[Cell], pairings: Iterable[Pairing], omissions: Omissions, question: Question) -> Sample:
+    kinds = [] if question.criteria else ["score", "dimension"]
+    kinds += ["criterion"] if question.criteria or question.judge else []
+    samplers = {kind: Sampler(cells, question.judge, kind) for kind in kinds}
+    spent = [[MeanOverTasks() for _ in _SPENT] for _ in cells]
+    for pairing in (pairing for pairing in pairings if pairing.kept.any()):
+        for sampler in samplers.values():
+            sampler.add(pairing)
+        _add_spending(pairing, spent)
+    scale = next((judge.score_range for judge in _applied(cells, question.judge)), UNIT)
+    families, unpaired = list[Family](), omissions.listed()
+    for kind, sampler in samplers.items():
+        is_ranked_by_reward = len(families) == 1 and len(cells) > 2 and not question.judge
+        if not is_ranked_by_reward:
+            families += filter(None, [sampler.family(scale if kind == "score" else UNIT)])
+            unpaired += sampler.omissions.listed()
+    agents = [Effort(cell.name, *(mean.value for mean in means)) for cell, means in zip(cells, spent, strict=True)]
+    return Sample(cells, families, unpaired, agents)
+
+
+def _add_spending(pairing: Pairing, spent: list[list[MeanOverTasks]]) -> None:
+    cuts = np.cumsum([len(side) for side in pairing.sides[:-1]], dtype=np.int64)
+    sides = zip(pairing.sides, np.split(pairing.kept, cuts), np.split(pairing.task, cuts), spent, strict=True)
+    for table, kept, tasks, means in sides:
+        for name, mean in zip(_SPENT, means, strict=True):
+            mean.add(tasks[kept], table.facts[name][kept])

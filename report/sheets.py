@@ -1,0 +1,94 @@
+"""The values of one part of a pairing, gathered by measure, task and side."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..store.columns import Measure
+from .arrays import Flags, Floats, Integers, numbered
+from .pairing import Pairing
+from .scores import Entries
+
+
+class Values(NamedTuple):
+    """An item for each value."""
+
+    side: Integers
+    at: Integers
+    """Where its trial is in the log of that side."""
+    slot: Integers
+    value: Floats
+
+    def taken(self, which: Flags) -> "Values":
+        return Values._make(column[which] for column in self)
+
+
+class Sheet(NamedTuple):
+    """A slot is one measure in one task. An array with two dimensions has a row for each side."""
+
+    keys: Integers
+    mentions: Flags
+    """These two have an item for each measure. A criterion that failed is mentioned too."""
+    task_keys: Integers
+    has_verdict: Flags
+    blanks: Integers
+    """These three have an item for each task. Blanks are the trials that were not judged."""
+    measure: Integers
+    task: Integers
+    sums: Floats
+    judged: Integers
+    missing: Integers
+    """These five have an item for each slot. A trial with no value for the measure or for a namesake is missing."""
+    values: Values
+
+
+def gather(pairing: Pairing, judge: str | None, measures: dict[int, Measure], entries: Entries) -> Sheet:
+    """`entries` are of the trials that the pairing kept, and number the measures in the order given."""
+    sides, tasks = len(pairing.sides), pairing.task_count
+    side, is_valued = pairing.side[entries.trial], ~np.isnan(entries.value)
+    places, slot = numbered(entries.measure * tasks + pairing.task[entries.trial], tasks * len(measures))
+    measure, task = np.divmod(places, tasks)
+
+    def total(amounts: Floats | Flags) -> Floats:
+        totals = np.bincount(side * len(places) + slot, amounts, sides * len(places))
+        return np.asarray(totals, float).reshape(sides, len(places))
+
+    judged = total(is_valued).astype(np.int64)
+    name = name_numbers(list(measures.values()))
+    answered = judged
+    if name.max(initial=-1) + 1 < len(name):
+        answered = _answered(pairing, entries.trial[is_valued], name[entries.measure[is_valued]], name[measure], task)
+    mentions = np.zeros((sides, len(measures)), bool)
+    mentions[side, entries.measure] = True
+    is_blank = np.ones(len(pairing.side), bool)
+    is_blank[entries.trial] = False
+    return Sheet(
+        keys=np.fromiter(measures, np.int64, len(measures)),
+        mentions=mentions,
+        task_keys=pairing.task_keys,
+        has_verdict=np.bincount(task, minlength=tasks) > 0,
+        blanks=pairing.per_task(pairing.kept & (is_blank | ~pairing.outcome(judge, "is_scored"))),
+        measure=measure,
+        task=task,
+        sums=total(np.where(is_valued, entries.value, 0.0)),
+        judged=judged,
+        missing=np.maximum(pairing.per_task(pairing.kept)[:, task] - answered, total(~is_valued).astype(np.int64)),
+        values=Values(side, pairing.fact("at")[entries.trial], slot, entries.value).taken(is_valued),
+    )
+
+
+def name_numbers(measures: Sequence[Measure]) -> Integers:
+    """Namesakes get the same number. They differ only in how they are described or judged."""
+    names: dict[tuple[str, str, int], int] = {}
+    return np.array([names.setdefault((m.path, m.name, m.repeat), len(names)) for m in measures], np.int64)
+
+
+def _answered(pairing: Pairing, trial: Integers, name: Integers, slot_name: Integers, slot_task: Integers) -> Integers:
+    """By side and slot: the trials with a value for any measure of that name. The first two are of each value."""
+    names, tasks, trials = int(slot_name.max()) + 1, pairing.task_count, len(pairing.side)
+    name, trial = np.divmod(numbered(name * trials + trial, names * trials)[0], trials)
+    places, place = numbered(slot_name * tasks + slot_task, names * tasks)
+    answered = np.zeros((len(pairing.sides), len(places)), np.int64)
+    np.add.at(answered, (pairing.side[trial], np.searchsorted(places, name * tasks + pairing.task[trial])), 1)
+    return answered[:, place]

@@ -1,0 +1,41 @@
+"""Keeps the parts of a large calculation on disk, between one pass over them and the next."""
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from ..formats.errors import HemraError
+
+T = TypeVar("T")
+
+
+class Spool(Generic[T]):
+    """Is filled, and then gone through any number of times, one at a time. A single item needs no file."""
+
+    def __init__(self) -> None:
+        self._first: list[T] = []
+        self._written = 0
+
+    def append(self, item: T) -> None:
+        if not self._first:
+            self._first.append(item)
+            return
+        try:
+            if not self._written:
+                self._file = tempfile.TemporaryFile(prefix="hemra-")  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise HemraError(
+                f"a temporary file cannot be written: {error.strerror}; set TMPDIR to a folder with room"
+            ) from None
+        self._written += 1
+
+    def __iter__(self) -> Iterator[T]:
+        yield from self._first
+        if self._written:
+            self._file.seek(0)
+            yield from (pickle.load(self._file) for _ in range(self._written))
