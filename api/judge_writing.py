@@ -163,7 +163,7 @@ def _from_library(name: str) -> _Draft:
 
 def _route(provider: str, url: str | None = None, key: str | None = None) -> dict[str, Any]:
     key = PROVIDERS[provider].key_variable if key is None else key
-    return {"provider": provider, "key": key or None, "base_url": url}
+    return {"provider": provider, "key": key, "base_url": url}
 
 
 def _settings_text(settings: JudgeSettings) -> str:

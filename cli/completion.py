@@ -35,10 +35,24 @@ def completion(shell: Literal["bash", "zsh", "fish"] | None = None, /, *, instal
         print(app.generate_completion(shell=chosen))
         return
     try:
-        note(f"Wrote {app.install_completion(shell=chosen)}. It takes effect in a new shell.")
+        script = app.install_completion(shell=chosen)
+        if chosen == "zsh":
+            _turn_on_in_zsh(script)
+        note(f"Wrote {script}. It takes effect in a new shell.")
     except OSError as error:
         fix = f"save the output of `hemra completion {chosen}` yourself"
         raise InputError(f"{error.filename}: {error.strerror}; {fix}") from None
+
+
+def _turn_on_in_zsh(script: Path) -> None:
+    """cyclopts only adds the script's folder to the path. A Mac's zsh then never looks there, and Ubuntu's has
+    looked already."""
+    start_up = Path.home() / ".zshrc"
+    written = start_up.read_bytes() if start_up.exists() else b""
+    if bytes(script.parent) in written and b"compinit" not in written:
+        with start_up.open("a") as file:
+            file.write("\n(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i; }\n")
+            file.write(f"autoload -Uz {script.name} && compdef {script.name} hemra\n")
 
 
 def _grade_options() -> App:

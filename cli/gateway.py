@@ -83,7 +83,7 @@ def _provider_table(
     provider: str, key: str | None, base_url: str | None, models: tuple[str, ...], allow: tuple[Risk, ...]
 ) -> ProviderTable:
     try:
-        table = ProviderTable(provider, key or None, base_url, models or ("*",), allow)
+        table = ProviderTable(provider, key, base_url, models or ("*",), allow)
     except ValueError as error:
         raise InputError(f"--{error}".replace("--base_url", "--base-url")) from None
     if key is None:

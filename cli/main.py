@@ -17,7 +17,9 @@ def main() -> None:
     # Records hold no cycles, and by default the collector would go over them and every module again and again.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
-        cast(io.TextIOWrapper, stream).reconfigure(errors="backslashreplace")
+        # Only a terminal is bound to the locale. In an export, an escape in place of a letter would be lost data.
+        encoding = None if stream.isatty() else "utf-8"
+        cast(io.TextIOWrapper, stream).reconfigure(encoding=encoding, errors="backslashreplace")
     sys.exit(_run())
 
 

@@ -24,6 +24,7 @@ class ModelTable(Struct, forbid_unknown_fields=True):
             self.provider = find_provider(self.provider).name
         except ValueError as error:
             raise ValueError(f"provider: {error}") from None
+        self.key = self.key or None  # As `--key ""` says that none is sent.
         if self.key is not None and not is_variable_name(self.key):
             example = find_provider(self.provider).key_variable
             raise ValueError(f"key: not the name of a variable; write a name such as {example}, never the key")

@@ -12,6 +12,9 @@ from .errors import InputError, suggest
 
 MAX_SETTINGS_BYTES = 4 << 20
 
+# The parser's time and memory grow with the square of a dotted key's parts.
+_DEEP_KEY = re.compile(r"^[ \t\[]*(?:[\w-]+\.){100}[\w.-]*[ \t]*[=\]]", re.M)
+
 T = TypeVar("T")
 
 _TOML_WORDS = {
@@ -19,7 +22,7 @@ _TOML_WORDS = {
     "int": "a whole number",
     "float": "a number",
     "bool": "true or false",
-    "array": "a list",
+    "array": "a list in square brackets",
     "object": "a table",
 }
 
@@ -35,18 +38,25 @@ def decode_text(path: Path, raw: bytes) -> str:
 def parse_toml(path: Path, raw: bytes) -> dict[str, Any]:
     if len(raw) > MAX_SETTINGS_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_SETTINGS_BYTES >> 20} MB; split it")
+    too_deep = InputError(f"{path}: values are nested too deeply; flatten them")
+    if _DEEP_KEY.search(text := decode_text(path, raw)):
+        raise too_deep
     try:
-        return tomllib.loads(text := decode_text(path, raw))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}; {_toml_fix(text, str(error))}") from None
     except RecursionError:
-        raise InputError(f"{path}: values are nested too deeply; flatten them") from None
+        raise too_deep from None
+    except ValueError:
+        raise InputError(f"{path}: a number has thousands of digits; shorten it, or put it in quotes") from None
 
 
 def _toml_fix(text: str, problem: str) -> str:
     """Names a curly quote or a no-break space, which looks right. The line is never shown: it may hold a key."""
     if place := re.search(r"\(at line (\d+), column (\d+)\)$", problem):
         culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if culprit == "\r":
+            return "its lines end in CR alone, so save it with LF or CRLF"
         if not culprit.isascii():
             import unicodedata
 
@@ -75,11 +85,16 @@ def _explain(problem: str, where: str, shape: type) -> str:
     place = re.sub(r"\[(\d+)\]", lambda match: f" #{int(match[1]) + 1}", where).replace("[...]", "")
     prefix = f"{place}." if place else ""
     if match := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.S):
-        return f"{prefix}{match[1]}: unknown key; {suggest(match[1], _choices(shape, where))}"
+        fix = suggest(match[1], _choices(shape, where))
+        if match[1] in _choices(shape, "") and not _is_table(shape, match[1]):
+            fix = "it belongs to no table, so move it above the first heading in square brackets"
+        return f"{prefix}{match[1]}: unknown key; {fix}"
     if match := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f"{prefix}{match[1]}: missing; add it"
     if match := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.S):
         return f"{place}: unknown value {match[1]!r}; {suggest(match[1], _choices(shape, where))}"
+    if problem == "Expected `array`, got `object`" and _is_table(shape, where):
+        return f"{place}: wrong kind of value; head each table with double brackets, as in [[{place}]]"
     if problem.startswith("Expected "):
         wanted = problem.removeprefix("Expected ").partition(", got ")[0].replace(" | null", "")
         wanted = re.sub(r"\w+", lambda word: _TOML_WORDS.get(word[0], word[0]), wanted)
@@ -89,17 +104,24 @@ def _explain(problem: str, where: str, shape: type) -> str:
 
 def _choices(shape: type, where: str) -> list[str]:
     """The keys or values that are allowed at a place in `shape`."""
-    node = inspect.type_info(shape)
-    for key in re.findall(r"[A-Za-z_][\w-]*", where):
-        table = _innermost(node)
-        assert isinstance(table, inspect.StructType)
-        node = next(field.type for field in table.fields if field.encode_name == key)
-    match _innermost(node):
+    match _node(shape, where):
         case inspect.StructType(fields=fields):
             return [field.encode_name for field in fields]
         case inspect.LiteralType(values=values):
             return [str(value) for value in values]
     return []
+
+
+def _is_table(shape: type, where: str) -> bool:
+    return isinstance(_node(shape, where), inspect.StructType)
+
+
+def _node(shape: type, where: str) -> inspect.Type:
+    node = _innermost(inspect.type_info(shape))
+    for key in re.findall(r"[A-Za-z_][\w-]*", where):
+        assert isinstance(node, inspect.StructType)
+        node = _innermost(next(field.type for field in node.fields if field.encode_name == key))
+    return node
 
 
 def _innermost(node: inspect.Type) -> inspect.Type:

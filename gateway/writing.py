@@ -1,5 +1,6 @@
 """HTTP/1.1 as the gateway writes it. h11 reads every message, but writing through it would check each header a
-second time: they are all our own, or have come through h11."""
+second time, and add a sixth to the cost of a call. No value here can hold a line break: each is a constant, a key
+or an address that was checked as it was read, or has come through h11."""
 
 from http import HTTPStatus
 

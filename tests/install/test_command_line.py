@@ -36,7 +36,7 @@ def test_help_lists_every_command_and_imports_no_library(project):
 
 
 def test_no_commands_help_waits_for_what_does_its_work():
-    load_all = "from hemra.cli.commands import *; [parser()[name] for name in COMMANDS.keys() - {'run','demo','calls'}]"
+    load_all = "from hemra.cli.commands import *; [parser()[name] for name in COMMANDS.keys() - {'calls'}]"
     done = subprocess.run([sys.executable, "-X", "importtime", "-c", load_all], capture_output=True, text=True)
     assert done.returncode == 0 and "cyclopts" in done.stderr
     assert not re.findall(r"\| +(numpy|trio|starlette|jinja2)$", done.stderr, re.M)
@@ -55,6 +55,13 @@ def test_a_failure_keeps_its_exit_code_when_the_reader_has_gone(project):
     os.close(reader)
     assert project.start("status", "--json", stdout=writer).wait() == 1
     os.close(writer)
+
+
+def test_an_export_is_utf8_in_any_locale(project):
+    project.trial("café")
+    project.hemra("run", project.job)
+    project.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "café".encode() in project.start("export", "strong", "--format", "csv", text=False).communicate()[0]
 
 
 def test_a_mistaken_address_of_a_compatible_server_is_explained(project):
@@ -78,14 +85,16 @@ def test_bad_usage_says_where_to_look(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
-def test_tab_completes_commands_options_and_choices(project, shell):
+@pytest.mark.parametrize(
+    ("shell", "zshrc"), [("bash", ""), ("fish", ""), ("zsh", ""), ("zsh", "autoload -Uz compinit && compinit -u")]
+)
+def test_tab_completes_commands_options_and_choices(project, shell, zshrc):
     if not shutil.which(shell):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{shell} is not installed")
     home = project.folder
     project.env |= {"HOME": str(home), "TERM": "dumb", "PATH": f"{Path(HEMRA).parent}:{os.environ['PATH']}"}
     (home / "my-rubric.toml").touch()
-    (home / ".zshrc").write_text("bindkey -e\nautoload -Uz compinit && compinit -u\n")
+    (home / ".zshrc").write_text(f"bindkey -e\n{zshrc}\n")
     project.hemra("completion", shell, "--install")
 
     keyboard, terminal = pty.openpty()

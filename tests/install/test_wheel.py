@@ -65,6 +65,8 @@ def test_a_user_installs_the_wheel_and_judges_on_an_engine_that_shares_no_files(
     project.hemra("demo", "--sandbox", "local")
     project.hemra("judge", "add", "quality", "--from", "answer-quality", "--model", "openai/gpt-5.5")
     project.trial(answer="Nine members.")
+    # Debian 12's Python is 3.11.2, whose `except*` lets no error out of its group.
+    assert "cannot be written" in project.hemra("run", project.job, "--store", "/hemra-store", code=1).stderr
     with private_engine() as (engine, variables):
         engine_socket = Path(engine.host.removeprefix("unix://"))
         engine_socket.parent.chmod(0o711)
