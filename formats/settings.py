@@ -13,7 +13,7 @@ from .errors import InputError, suggest
 MAX_SETTINGS_BYTES = 4 << 20
 
 # The parser's time and memory grow with the square of a dotted key's parts.
-_DEEP_KEY = re.compile(r"^[ \t\[]*(?:[\w-]+\.){100}[\w.-]*[ \t]*[=\]]", re.M)
+_DEEP_KEY = re.compile(r"^[ \t\[]*([\w-]+\.[\w-]+)(?:\.[\w-]+){99,}[ \t]*[=\]]", re.M)
 
 T = TypeVar("T")
 
@@ -38,15 +38,14 @@ def decode_text(path: Path, raw: bytes) -> str:
 def parse_toml(path: Path, raw: bytes) -> dict[str, Any]:
     if len(raw) > MAX_SETTINGS_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_SETTINGS_BYTES >> 20} MB; split it")
-    too_deep = InputError(f"{path}: values are nested too deeply; flatten them")
-    if _DEEP_KEY.search(text := decode_text(path, raw)):
-        raise too_deep
+    if deep := _DEEP_KEY.search(text := decode_text(path, raw)):
+        raise InputError(f"{path}: {deep[1][:80]}: nested past the limit of a key's 100 parts; flatten it")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}; {_toml_fix(text, str(error))}") from None
     except RecursionError:
-        raise too_deep from None
+        raise InputError(f"{path}: values are nested too deeply; flatten them") from None
     except ValueError:
         raise InputError(f"{path}: a number has thousands of digits; shorten it, or put it in quotes") from None
 

@@ -15,7 +15,7 @@ MISTAKES = {
     "end in CR alone": (read_judge_settings, JUDGE.replace("\n", "\r")),
     "a list in square brackets": (read_judge_settings, 'reads = "output"'),
     "thousands of digits": (read_judge_settings, "max_calls = " + "9" * 9000),
-    "nested too deeply": (read_run_file, "a." * 40_000 + "b = 1"),
+    "a: nested past the limit": (read_run_file, "a." * 40_000 + "b = 1"),
     "as in [[judge]]": (read_run_file, 'jobs = ["a"]\n[judge]\nname = "quality"'),
     "as in [[provider]]": (read_config, '[provider]\nprovider = "openai"'),
 }
