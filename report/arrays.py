@@ -97,6 +97,14 @@ def numbered(keys: Integers, bound: int) -> tuple[Integers, Integers]:
     return np.flatnonzero(is_present), (np.cumsum(is_present) - 1)[keys]
 
 
+def among(keys: Integers, wanted: Integers | Sequence[int]) -> Flags:
+    """As `np.isin`, which takes several times as long on hashes."""
+    ordered = np.sort(np.asarray(wanted, np.int64))
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
+
+
 def optional(values: Floats) -> list[float | None]:
     """None for NaN."""
     return [None if value != value else value for value in values.tolist()]

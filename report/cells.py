@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from .arrays import Integers
+from .arrays import Integers, among
 
 UNKNOWN = "unknown"
 
@@ -33,7 +31,7 @@ def name_cells(run: str, groups: Groups) -> list[tuple[str, str, list[int]]]:
 def find_namesakes(short_tasks: Integers, broken: Integers, whole: Integers) -> list[int]:
     """A trial that broke early knows only the last part of its task's name. For each, a whole trial of such a
     task, or else itself."""
-    whole = whole[np.isin(short_tasks[whole], short_tasks[broken])]
+    whole = whole[among(short_tasks[whole], short_tasks[broken])]
     by_name = dict(zip(short_tasks[whole].tolist(), whole.tolist(), strict=True))
     return [by_name.get(int(short_tasks[trial]), trial) for trial in broken.tolist()]
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..store.columns import key
 from ..store.labels import OVERALL, Draw, LabelEvent
-from .arrays import Flags, Floats, Sets
+from .arrays import Flags, Floats, Sets, among
 from .contrasts import Contrasts, bounds
 from .differences import VERDICTS, Verdict, verdicts_on
 from .draws import MIN_TASKS, answers, columns_of, labelled_tasks
@@ -123,18 +123,19 @@ def _samples(
 ) -> Iterator[tuple[int, _Sample]]:
     """For each of the measures that enough tasks are labelled on."""
     ids = pairing.fact("id")
-    found = np.flatnonzero(np.isin(ids, [key(task.trial) for task in tasks]))
+    found = np.flatnonzero(among(ids, [key(task.trial) for task in tasks]))
     task_with = dict(zip(ids[found].tolist(), pairing.task_key[found].tolist(), strict=True))
     keys = np.array([task_with[key(task.trial)] for task in tasks])
     (whole,) = family.parts()
-    is_covered = whole.paired & np.isin(whole.task_key, draw.population)
+    is_covered = whole.paired & among(whole.task_key, draw.population)
+    on_both_sides = [task.sides[0].keys() & task.sides[1].keys() for task in tasks]
     for number in measures:
         measure, slots = family.measures[number], whole.of(np.array([number]))
         name, slots = (measure.kind, measure.path, measure.name), slots[is_covered[slots]]
-        has_labels = [all(name in side for side in task.sides) for task in tasks] & np.isin(keys, whole.task_key[slots])
+        has_labels = [name in names for names in on_both_sides] & among(keys, whole.task_key[slots])
         if has_labels.sum() >= MIN_TASKS:
             labels, values = np.array([[side[name] for side in task.sides] for task in compress(tasks, has_labels)]).T
-            is_unlabelled = ~np.isin(whole.task_key[slots], keys[has_labels])
+            is_unlabelled = ~among(whole.task_key[slots], keys[has_labels])
             judged = np.array([whole.means(side, slots) for side in (0, 1)])
             yield number, _Sample(labels, values, judged, is_unlabelled)
 

@@ -11,7 +11,7 @@ from ..formats.errors import InputError
 from ..store.columns import UNKNOWN_KEY, key
 from ..store.labels import Draw, Label, LabelEvent, Labelled
 from ..store.records import JudgeApplied, Judgment
-from .arrays import Flags
+from .arrays import Flags, Integers, among
 from .conclusions import why_nothing_pairs
 from .labelled import by_label_name, weighted_mean
 from .pairing import Pairing
@@ -58,7 +58,7 @@ def stands(events: Sequence[LabelEvent], draw: Draw, pairing: Pairing) -> bool:
     ids = {one.id for one in lineage(events, draw)}
     labels = [label for e in events if isinstance(e, Labelled) and e.draw in ids for label in e.labels]
     usable = _usable(pairing, draw.judge) & ~_material_edited_since(labels, pairing, draw.judge)
-    return bool(np.isin([key(trial) for task in draw.tasks for trial in task], pairing.fact("id")[usable]).all())
+    return bool(among(_trial_keys(draw), pairing.fact("id")[usable]).all())
 
 
 def columns_of(draw: Draw, pairing: Pairing) -> list[int] | None:
@@ -77,7 +77,7 @@ def drawable(events: Iterable[LabelEvent], pairing: Pairing, judge: str) -> Flag
     """The tasks with a verdict in every cell, and no label that the judge could have been tuned on."""
     version = _version(pairing, judge)
     labels = [label for e in events if isinstance(e, Labelled) and e.judge == judge for label in e.labels]
-    tuned_on = np.isin(pairing.fact("id"), [key(label.trial) for label in labels if label.fingerprint != version])
+    tuned_on = among(pairing.fact("id"), [key(label.trial) for label in labels if label.fingerprint != version])
     tuned_on |= _material_edited_since(labels, pairing, judge)
     is_judged = pairing.per_task(_usable(pairing, judge)).min(axis=0) > 0
     return np.asarray(is_judged & ~pairing.per_task(tuned_on).any(axis=0))
@@ -87,7 +87,7 @@ def can_grow(events: Sequence[LabelEvent], pairing: Pairing, draw: Draw) -> bool
     """Whether tasks have been judged since it was made, or it is all labelled and tasks are left."""
     tasks = pairing.task_keys[drawable(events, pairing, draw.judge)]
     has_run_out = labelled_tasks(events, draw) == len(draw.tasks) < len(tasks)
-    return has_run_out or not np.isin(tasks, draw.population).all()
+    return has_run_out or not among(tasks, draw.population).all()
 
 
 def next_draw(events: Sequence[LabelEvent], pairing: Pairing, judge: str, changed: bool, earlier: Draw | None) -> Draw:
@@ -100,13 +100,13 @@ def next_draw(events: Sequence[LabelEvent], pairing: Pairing, judge: str, change
     drawn, size = {}, TASKS_AT_A_TIME
     if earlier:
         drawn = {task: trials for task, trials in _drawn(earlier, pairing).items() if eligible[task]}
-        is_old = np.isin(pairing.task_keys, earlier.population)
+        is_old = among(pairing.task_keys, earlier.population)
         is_old[list(drawn)] = True
         in_turn = iter([*drawn, *(task for task in order if is_old[task] and task not in drawn)])
         order = [next(in_turn) if is_old[task] else task for task in order]
         size = max(len(earlier.tasks), labelled_tasks(events, earlier) + TASKS_AT_A_TIME)
     sides = range(len(pairing.sides))
-    attempts = np.flatnonzero(usable & np.isin(pairing.task, order[:size]))
+    attempts = np.flatnonzero(usable & among(pairing.task, order[:size]))
 
     def any_attempt(task: int, side: int) -> int:
         return int(
@@ -166,10 +166,14 @@ def labelled_tasks(events: Sequence[LabelEvent], draw: Draw) -> int:
     return first_open_step(draw, answers(events, draw)) // len(draw.runs)
 
 
+def _trial_keys(draw: Draw) -> Integers:
+    return np.array([key(trial) for task in draw.tasks for trial in task], np.int64)
+
+
 def _drawn(draw: Draw, pairing: Pairing) -> dict[int, list[int]]:
     """The draw's tasks in order, each with a trial for each side, as the pairing numbers them."""
     ids = pairing.fact("id")
-    found = np.flatnonzero(np.isin(ids, [key(trial) for task in draw.tasks for trial in task])).tolist()
+    found = np.flatnonzero(among(ids, _trial_keys(draw))).tolist()
     numbers = {(int(pairing.side[trial]), int(ids[trial])): trial for trial in found}
     columns = list(enumerate(columns_of(draw, pairing) or ()))
     tasks = ([numbers[side, key(task[column])] for side, column in columns] for task in draw.tasks)
@@ -190,10 +194,10 @@ def _material_edited_since(labels: Iterable[Label], pairing: Pairing, judge: str
     """The trials that were labelled while their task had other material of its own."""
     then = {(label.trial, label.material) for label in labels if label.material != UNKNOWN_KEY}
     ids, now = pairing.fact("id"), pairing.outcome(judge, "material")
-    labelled = np.flatnonzero(np.isin(ids, [key(trial) for trial, _ in then]) & (now != UNKNOWN_KEY))
+    labelled = np.flatnonzero(among(ids, [key(trial) for trial, _ in then]) & (now != UNKNOWN_KEY))
     material = dict(zip(ids[labelled].tolist(), now[labelled].tolist(), strict=True))
     edited = [key(trial) for trial, before in then if material.get(key(trial), before) != before]
-    return np.isin(ids, edited)
+    return among(ids, edited)
 
 
 def _version(pairing: Pairing, judge: str) -> str:

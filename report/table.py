@@ -12,7 +12,7 @@ from ..store.columns import OUTCOME, STATUSES, TRIAL, key, short_task
 from ..store.packed import EVERY_TASK, Span
 from ..store.records import JudgeApplied, Judgment, Trial
 from ..store.run import StoredRun
-from .arrays import Integers
+from .arrays import Integers, among
 from .cells import find_namesakes
 from .outline import Cell, Outline
 from .scores import Scores, unpack
@@ -77,8 +77,8 @@ class CellTable:
 
     def _name_broken_tasks(self) -> None:
         for place, setup in enumerate(self.cell.setups[1:], 1):
-            whole = np.flatnonzero(np.isin(self.facts["setup"], self.cell.setups[:place]))
-            is_nameless = ~np.isin(self.task_key, self.task_key[whole])
+            whole = np.flatnonzero(among(self.facts["setup"], self.cell.setups[:place]))
+            is_nameless = ~among(self.task_key, self.task_key[whole])
             broken = np.flatnonzero((self.facts["setup"] == setup) & is_nameless)
             namesakes = find_namesakes(self.facts["short_task"], broken, whole)
             self.task_key[broken] = self.task_key[namesakes]

@@ -9,7 +9,7 @@ from ..formats.errors import InputError
 from ..formats.verdicts import CriterionResult
 from ..store.columns import STATUSES, UNKNOWN_KEY, Measure, key, measures_of
 from .addresses import measure_address
-from .arrays import Flags, Floats
+from .arrays import Flags, Floats, among
 from .histogram import Histogram, histogram
 from .measure_names import id_of_key, measure_id, measure_labels
 from .outline import Cell
@@ -123,7 +123,7 @@ def _matches(table: CellTable, judge: str | None, values: Floats, selection: Sel
     if selection.most is not None:
         matches &= values <= selection.most
     if selection.search:
-        matches &= np.isin(table.facts["at"], table.run.trials_named(selection.search))
+        matches &= among(table.facts["at"], table.run.trials_named(selection.search))
     return matches
 
 
