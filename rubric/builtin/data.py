@@ -4,30 +4,32 @@ import io
 import json
 import os
 import re
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from .. import time_limits
-from .files import read_text
+from .parsing import MAX_READ_BYTES, parsed
 
 _NOTHING = object()
+_ROWS_BETWEEN_STARTS = 256
 _STEPS_BETWEEN_LOOKS = 1_000_000
 _BAD_SQL = re.compile(r"syntax error$|^incomplete input|^unrecognized token")
 
 
 def json_key_equals(workspace: Path, path: str, key: str, expected: object) -> bool:
     """In {path}, {key} is {expected!r}"""
-    found = _read_json(workspace / path)
+    found = parsed(workspace / path, _json)
     return isinstance(found, dict) and bool(found.get(key, _NOTHING) == expected)
 
 
 def json_path_equals(workspace: Path, path: str, json_path: str, expected: object) -> bool:
     """In {path}, {json_path} is {expected!r}"""
-    found = _read_json(workspace / path)
+    found = parsed(workspace / path, _json)
     for step in json_path.split("."):
         if not isinstance(found, dict | list):
             return False
@@ -40,18 +42,40 @@ def json_path_equals(workspace: Path, path: str, json_path: str, expected: objec
 
 def csv_cell_equals(workspace: Path, path: str, row: int, col: int | str, expected: str) -> bool:
     """In {path}, column {col} of row {row} is {expected!r}"""
-    import csv
-
-    text = read_text(workspace / path, keep_line_ends=True)
-    if text is None or row < 0:
-        return False
-    lines = io.StringIO(text, newline="")
+    table = parsed(workspace / path, _Table, isinstance(col, str))
     try:
-        # With a column's name, rows count from the one after the header.
-        rows: Iterable[Any] = csv.DictReader(lines) if isinstance(col, str) else csv.reader(lines)
-        return bool(next(islice(rows, row, None))[col] == expected)
-    except (csv.Error, LookupError, StopIteration):
+        return table is not None and row >= 0 and bool(table.row(row)[col] == expected)
+    except LookupError:
         return False
+
+
+class _Table:
+    """It notes where some rows start, so that it reads a file once and holds none of its rows."""
+
+    def __init__(self, data: bytes, has_header: bool) -> None:
+        import csv
+
+        csv.field_size_limit(MAX_READ_BYTES)
+        self._lines = io.StringIO(data.decode("utf-8", "surrogateescape"), newline="")
+        self._rows: Iterator[Any] = csv.reader(self._lines)
+        if has_header:  # Rows then count from the one after it.
+            self._rows = csv.DictReader(self._lines, next(self._rows, []))
+        self._starts = [self._lines.tell()]
+        self._reading = threading.Lock()
+
+    def row(self, number: int) -> Any:
+        stretch, within = divmod(number, _ROWS_BETWEEN_STARTS)
+        with self._reading:
+            while len(self._starts) <= stretch:
+                self._row_after(self._starts[-1], _ROWS_BETWEEN_STARTS - 1)
+                self._starts.append(self._lines.tell())
+            return self._row_after(self._starts[stretch], within)
+
+    def _row_after(self, start: int, skipped: int) -> Any:
+        self._lines.seek(start)
+        for row in islice(self._rows, skipped, None):
+            return row
+        raise IndexError("past the last row")
 
 
 def sqlite_query_equals(workspace: Path, db_path: str, query: str, expected: object) -> bool:
@@ -88,9 +112,9 @@ def _check_syntax(query: str) -> None:
                 raise ValueError(f"the query is not valid SQL ({error}); correct it") from None
 
 
-def _read_json(file: Path) -> Any:
+def _json(data: bytes) -> Any:
     try:
-        return json.loads(read_text(file) or "")
+        return json.loads(data.decode("utf-8", "surrogateescape"))
     except (ValueError, RecursionError):
         return _NOTHING
 

@@ -5,31 +5,15 @@ import re
 from pathlib import Path
 
 from .. import time_limits
-
-MAX_READ_BYTES = 1 << 30
-
-
-def check_size(file: Path, size: int) -> None:
-    if size > MAX_READ_BYTES:
-        raise ValueError(f"{file} holds more than the limit of {MAX_READ_BYTES >> 30} GB; check it with a command")
+from .parsing import parsed
 
 
-def read_bytes(file: Path) -> bytes | None:
-    """None for anything but a file that can be read: opening a pipe would never return."""
-    if not os.path.isfile(file):
-        return None
-    try:
-        check_size(file, file.stat().st_size)
-        return file.read_bytes()
-    except OSError:
-        return None
+def read_text(file: Path) -> str | None:
+    return parsed(file, _text)
 
 
-def read_text(file: Path, *, keep_line_ends: bool = False) -> str | None:
-    if (data := read_bytes(file)) is None:
-        return None
-    text = data.decode("utf-8", "surrogateescape")
-    return text if keep_line_ends else with_newlines(text)
+def _text(data: bytes) -> str:
+    return with_newlines(data.decode("utf-8", "surrogateescape"))
 
 
 def with_newlines(text: str) -> str:

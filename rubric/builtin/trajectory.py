@@ -11,7 +11,7 @@ from ...formats.atif import Trajectory
 from ...formats.jsonfile import Unreadable
 from ...formats.places import PLACES
 from ..reading import read_trajectory
-from .files import check_size
+from .parsing import check_size
 
 Result = dict[str, Any]
 
@@ -59,7 +59,7 @@ def _stamp(file: str | Path) -> object:
     if not os.path.exists(file):
         return None
     status = os.stat(file)
-    check_size(Path(file), status.st_size)
+    check_size(file, status.st_size)
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 

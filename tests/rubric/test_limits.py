@@ -162,3 +162,19 @@ def test_a_workbook_that_is_read_in_steps_or_changed_gives_each_cell_as_it_is(ve
     """)
     verifier.grade("--max-concurrent-programmatic", 1)
     assert verifier.rewards == {"reward": 1.0}
+
+
+def test_criteria_that_share_a_long_table_each_get_their_own_row_as_it_is_now(verifier):
+    rows = "".join(f'{number},"two\r\nlines"\r\n' + "\r\n" * (number == 300) for number in range(600))
+    verifier.file("a.csv", f"id,note\r\n{rows}600,{'long' * 50_000}\r\n601,last")
+    verifier.checks("""
+        for number in (599, 0, 256, 255, 601, 301, 512):
+            rk.csv_cell_equals("a.csv", number, "id", str(number))
+            rk.csv_cell_equals("a.csv", number + 1 + (number > 300), 0, str(number))
+        rk.csv_cell_equals("a.csv", 5000, "id", "5000")
+        rk.csv_cell_equals("a.csv", 601, "note", "last")
+        rk.command_succeeds("cp -p a.csv b; sed s/last/LAST/ b > a.csv; touch -r b a.csv")
+        rk.csv_cell_equals("a.csv", 601, "note", "LAST")
+    """)
+    verifier.grade("--max-concurrent-programmatic", 1)
+    assert [one["value"] for one in verifier.details["reward"]["criteria"]] == [1] * 14 + [0, 1, 1, 1]

@@ -1,0 +1,57 @@
+"""Reads and parses a file once for all the criteria that look into it."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+MAX_READ_BYTES = 1 << 30
+# Of files other than the latest. What is parsed from one takes many times its size.
+_MAX_KEPT_BYTES = 16 << 20
+_MAX_KEPT_FILES = 16
+
+
+class _Parsed(NamedTuple):
+    how: object
+    data: bytes
+    value: Any
+
+
+_kept: list[_Parsed] = []
+"""The latest last."""
+_lock = threading.Lock()
+
+
+def check_size(file: str | Path, size: int) -> None:
+    if size > MAX_READ_BYTES:
+        raise ValueError(f"{file} holds more than the limit of {MAX_READ_BYTES >> 30} GB; check it with a command")
+
+
+def _read_bytes(file: Path) -> bytes | None:
+    """None for anything but a file that can be read: opening a pipe would never return."""
+    if not os.path.isfile(file):
+        return None
+    try:
+        check_size(file, file.stat().st_size)
+        return file.read_bytes()
+    except OSError:
+        return None
+
+
+def parsed(file: Path, parse: Callable[..., T], *options: object) -> T | None:
+    """None if the file cannot be read. What was parsed before is found by the file's content, since a
+    command can change a file within one tick of its clock."""
+    how = (parse, options)
+    with _lock:
+        if (data := _read_bytes(file)) is None:
+            return None
+        place = next((place for place, one in enumerate(_kept) if one.how == how and one.data == data), None)
+        found = None if place is None else _kept.pop(place)
+        while len(_kept) > _MAX_KEPT_FILES or sum(len(one.data) for one in _kept) > _MAX_KEPT_BYTES:
+            del _kept[0]
+        _kept.append(found or _Parsed(how, data, parse(data, *options)))
+        value: T = _kept[-1].value
+        return value
