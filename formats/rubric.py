@@ -210,7 +210,8 @@ class ModelJudge(Node):
     @property
     def calls(self) -> int:
         """Requests to a model, or runs of an agent, if none has to be repeated."""
-        return len(self.batches) * len(self.voters)
+        asked = len(self.criteria) + (self.settings.guard != "off")
+        return (1 if self.settings.mode == "batched" else asked) * len(self.voters)
 
     @property
     def named_paths(self) -> list[str]:

@@ -1,9 +1,7 @@
 """Reads one file as a piece of evidence: text, an image, or the text of a document."""
 
 import binascii
-import io
 import os
-from functools import partial
 
 from msgspec import Struct
 
@@ -67,16 +65,16 @@ def _document(path: str, heading: str, data: bytes) -> Block:
         return left_out(path, f"a document that swells by over the limit of {_MAX_SWELLING_BYTES >> 20} MB unpacked")
     no_reader = left_out(path, f"{suffix} files need a reader; {how_to_get('documents')}", needed=True)
     try:
-        import markitdown.converters
+        from .documents import NoReader, text_of_document
     except ImportError:
         return no_reader
-    converter = getattr(markitdown.converters, DOCUMENT_CONVERTERS[suffix])()
-    convert = partial(converter.convert, io.BytesIO(data), markitdown.StreamInfo(extension=suffix))
     try:
-        text: str = within(SLOW_WORK_SECONDS, convert, "reading it", "name a shorter document").markdown
+        text = within(
+            SLOW_WORK_SECONDS, lambda: text_of_document(data, suffix), "reading it", "name a shorter document"
+        )
     except TimeoutError as error:
         return left_out(path, str(error), needed=True)
-    except markitdown.MissingDependencyException:
+    except NoReader:
         return no_reader
     except MemoryError:
         raise

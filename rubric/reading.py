@@ -35,6 +35,7 @@ class Reader:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._brief = scene.brief
+        self._real = cache(os.path.realpath)
         self._read: dict[tuple[str, bool], list[Block]] = {}
 
     def blocks(self, named: str, *, is_trajectory: bool = False) -> list[Block]:
@@ -51,15 +52,16 @@ class Reader:
             self._read[path, is_trajectory] = blocks + [left_out(gap, why) for gap, why in gaps.items()]
         return self._read[path, is_trajectory]
 
-    def _escapes(self, path: str) -> str | None:
-        """The agent may have linked its answer to the reference, or to a secret. A sandbox is sent no links."""
+    def _escapes(self, path: str, target: str | None = None) -> str | None:
+        """The agent may have linked its answer to the reference, or to a secret. A sandbox is sent no links.
+        `target` is where the path leads, if that is known."""
         scene = self._scene
         if scene.sandboxed or is_under(path, scene.folder):
             return None
         area = scene.workspace if is_under(path, scene.workspace) else "/" + path.split("/")[1]
-        target = os.path.realpath(path)
-        inside = any(is_under(target, os.path.realpath(allowed)) for allowed in (area, scene.workspace))
-        if inside and not is_under(target, os.path.realpath(scene.folder)):
+        target = target or os.path.realpath(path)
+        inside = any(is_under(target, self._real(allowed)) for allowed in (area, scene.workspace))
+        if inside and not is_under(target, self._real(scene.folder)):
             return None
         return f"a link that leads out of {area}"
 
@@ -69,8 +71,9 @@ class Reader:
         # A sandbox is sent no more than the limits, but a verifier's folder may hold any amount.
         entries = list(self._listing(path))
         unread = _past_the_limit(entry for entry in entries if isinstance(entry, str))
-        # Resolving every file's path would take longer than reading it.
-        is_plain = cache(lambda folder: not self._escapes(folder))
+        # Resolving every path would take longer than reading it, and the listing follows no link.
+        real = self._real(path)
+        is_plain = cache(lambda folder: not self._escapes(folder, absolute(f".{folder[len(path) :]}", real)))
 
         def read(file: str) -> Block:
             if file in unread:
