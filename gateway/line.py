@@ -9,7 +9,7 @@ from ..formats.providers import COUNTING_PATHS
 from ..formats.secrets import Redactor
 from ..formats.usage import read_usage
 from ..store.journal import Journal
-from ..store.records import CallEnded, Record, blob
+from ..store.records import CallEnded, Record, blob, blob_in_parts
 from .call import Attempt, Call, own_error, started
 from .dialling import Dialler, Unreachable, Untrusted
 from .relay import Relay
@@ -49,12 +49,12 @@ class Line:
     async def call(self, call: Call, attempt: Attempt, journal: Journal) -> None:
         """The call is in the log before it leaves, and its end is recorded however it ends."""
         began = trio.current_time()
-        request = blob(call.admitted.body)
+        request = blob_in_parts(call.admitted.body)
         record = started(
-            call.caller, self._provider.name, call.ask.path, call.admitted.model, request.sha256, call.worst
+            call.caller, self._provider.name, call.ask.path, call.admitted.model, request[-1].sha256, call.worst
         )
         try:
-            await journal.write(request, record)
+            await journal.write(*request, record)
             del request
             with trio.CancelScope(deadline=began + call.ask.seconds) as clock:
                 await self._exchange(call, attempt, journal, clock)

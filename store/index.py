@@ -104,8 +104,12 @@ class Index:
 
     def blob(self, *pieces: str) -> bytes:
         """A body, given the hash of each piece that it was stored in."""
-        places = (self.row("SELECT at FROM blobs WHERE sha256 = ?", sha256)[0] for sha256 in pieces)
-        return b"".join(self.record(at, Blob).data for at in places)
+        unread, backwards = list(pieces), []
+        while unread:
+            part = self.record(self.row("SELECT at FROM blobs WHERE sha256 = ?", unread.pop())[0], Blob)
+            backwards.append(part.data)
+            unread += filter(None, [part.after])
+        return b"".join(reversed(backwards))
 
     def catch_up(self, synced: int | None = None) -> int:
         """Index what is new, and return where the last whole record ends. The log's writer says how
@@ -188,7 +192,8 @@ class Index:
     def _add(self, at: int, record: Record) -> None:
         match record:
             case Blob():
-                self._put("blobs", record.sha256, at, len(record.data))
+                before = self.blob_size(record.after) if record.after else 0
+                self._put("blobs", record.sha256, at, before + len(record.data))
             case CallStarted(caller=caller):
                 who = (caller.name, caller.trial, caller.attempt)
                 self._put("calls", record.id, *who, record.model, record.at, at, *[None] * 6)

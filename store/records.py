@@ -2,6 +2,7 @@
 default, so that every log written so far still reads."""
 
 import hashlib
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,9 @@ from ..formats.verdicts import CriterionResult, EvidenceItem, Failed, Outcome, S
 TrialStatus = Literal["scored", "evaluation_failure", "errored", "ungraded"]
 JudgmentStatus = Literal["scored", "failed", "skipped"]
 
+# Room for a criterion and its schema.
+_OWN_END_BYTES = 4096
+
 
 class Event(Struct, kw_only=True, tag=True, omit_defaults=True):
     pass
@@ -24,10 +28,25 @@ class Blob(Event, kw_only=True):
 
     sha256: str
     data: bytes
+    after: str | None = None
+    """If `data` is only the body's end, the hash of all before it, which an earlier record holds."""
 
 
 def blob(data: bytes) -> Blob:
     return Blob(sha256=hashlib.sha256(data).hexdigest(), data=data)
+
+
+def blob_in_parts(data: bytes) -> list[Blob]:
+    """At most five records, of which the last has the hash of the whole. Requests that share their evidence differ
+    only near the end, so they are cut at the same round offsets and share all the other records."""
+    shared = max(len(data) - _OWN_END_BYTES, 0)
+    ends = sorted({shared >> bits << bits for bits in (14, 17, 20, 23)} - {0})
+    parts: list[Blob] = []
+    digest = hashlib.sha256()
+    for start, end in pairwise((0, *ends, len(data))):
+        digest.update(part := data[start:end])
+        parts.append(Blob(sha256=digest.hexdigest(), data=part, after=parts[-1].sha256 if parts else None))
+    return parts
 
 
 class JobAdded(Event, kw_only=True):

@@ -1,6 +1,7 @@
 """What a judge is shown of a trial, and the list that accounts for it."""
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from hemra.formats.secrets import Redactor
 from hemra.formats.trial_folder import TrialFolder
 from hemra.rubric.blocks import Block
 from hemra.rubric.fitting import fit, size_of
+from hemra.store.run import StoredRun
 from support.provider import error
 from support.trials import agent, exception, manifest_entry, trajectory, user, write
 
@@ -452,3 +454,18 @@ def test_bulk_never_crowds_out_the_agents_own_files(project):
         os.truncate(write(app / name, ""), 128 << 20)
     judgment = project.judged()
     assert "THE-SOURCE" in shown(project) and "limit" in listed(judgment)["/app/.venv/a.so"]["reason"]
+
+
+def test_calls_that_share_their_evidence_log_it_once_and_each_reads_back_whole(project):
+    project.trial(answer=(answer := os.urandom(600_000).hex()))
+    criteria = "".join(f'[[criterion]]\ndescription = "Point {"x" * 9 * number}?"\n' for number in range(20))
+    project.judge(criteria=criteria, options='mode = "individual"')
+    project.run()
+    assert (project.store / "runs/strong/events.log").stat().st_size < 2.5 * len(answer)
+    for index in project.store.rglob("*.sqlite*"):
+        index.unlink()
+    sent = sorted(request.raw for request in project.provider.requests)
+    with StoredRun(project.store / "runs/strong/events.log") as run:
+        hashes = [hashlib.sha256(body).hexdigest() for body in sent]
+        assert len(sent) == 20 and list(map(run.blob, hashes)) == sent
+        assert list(map(run.blob_size, hashes)) == list(map(len, sent))
