@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..report.export import CallExport, export_call
+from ..report.call_export import CallExport, export_call
 from ..store.call_search import Search, Sum, find, fits, only_last, sums
 from ..store.calls import ended_between
 from ..store.folder import Store

@@ -17,9 +17,9 @@ from ..formats.errors import InputError
 from ..report.access import is_loopback
 from ..report.dashboard import dashboard_app
 from ..store.folder import Store
+from .defaults import DASHBOARD_ADDRESS
 from .listening import listen_on, shown_address
 
-DEFAULT_ADDRESS = "127.0.0.1:8390"
 TOKEN_VARIABLE = "HEMRA_DASHBOARD_TOKEN"
 
 
@@ -35,7 +35,7 @@ def open_site(listen: str) -> Site:
     chosen = os.environ.get(TOKEN_VARIABLE) or None
     if chosen and not re.fullmatch(r"[\w.~-]{16,}", chosen, re.ASCII):
         raise InputError(f"{TOKEN_VARIABLE}: too short or not plain; use 16 or more letters, digits, '-' or '_'")
-    listener = listen_on(listen, DEFAULT_ADDRESS)
+    listener = listen_on(listen, DASHBOARD_ADDRESS)
     url = f"http://{shown_address(listener)}/"
     if chosen or is_loopback(listener.getsockname()[0]):
         return Site(listener, chosen, url)

@@ -1,6 +1,5 @@
 """Writes a new judge: a starter, one from the library, or an existing rewardkit rubric."""
 
-import json
 import re
 import shutil
 import tempfile
@@ -9,52 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..formats.errors import InputError, suggest
-from ..formats.judge import Judge, base_url
-from ..formats.judge_file import JudgeSettings, parse_judge_settings, read_judge_settings
+from ..formats.judge import Judge
+from ..formats.judge_file import parse_judge_settings, read_judge_settings
 from ..formats.judge_loading import load_judge
 from ..formats.providers import PROVIDERS
-from ..formats.rubric import JEV_PROVIDER
 from ..formats.rubric_folder import parse_rubric, read_rubric_files
 from .adopting import RUBRIC_FILE, SETTINGS_FILE, make_room, read_rubric
+from .judge_text import settings_text, starter_rubric
 from .judges import JUDGES, RouteDescription, describe_route, judge_names
 from .pinning import Pin, choose_pin, providers_of, repin
 from .rubric_needs import DEFAULT_READS, work_out_needs
 
 LIBRARY = Path(__file__).parents[1] / "judges"
-
-_SETTINGS = """\
-description = {description}
-version = "1"
-reads = {reads}   # instruction | output | artifacts | trajectory | workspace
-max_calls = {max_calls}     # model calls per trial
-timeout_sec = 600   # per trial; waiting for a rate limit does not count
-"""
-_MODEL = """
-{header}
-provider = "{provider}"   # openai | anthropic | typesafe
-{key}
-base_url = {base_url}
-"""
-
-_STARTER = """\
-# A rewardkit rubric. It names no `files`, so the model is shown all that judge.toml `reads`.
-
-[judge]
-judge = {model}
-
-[[criterion]]
-name = "correct"
-description = "{correct}"
-type = "binary"
-weight = 2.0
-
-[[criterion]]
-name = "supported"
-description = "How well is the result supported, by sound reasoning or by checks that were really made?"
-{scale}
-"""
-_LIKERT = 'type = "likert"\npoints = 5'
-_LEVELS = 'type = "rubric"\nlevels = ["Not at all", "In part", "In full"]'
 
 
 class Added(NamedTuple):
@@ -130,7 +95,7 @@ def add_judge(
     settings = parse_judge_settings(target / SETTINGS_FILE, table)
     renamed = SETTINGS_FILE in files
     notes += make_room(draft.origin, files) if rubric is not None else []
-    files[SETTINGS_FILE] = _settings_text(settings).encode()
+    files[SETTINGS_FILE] = settings_text(settings).encode()
     judge = _try_out(files | dict.fromkeys(needs.missing, b""), draft.origin, renamed)
     _write(target, files)
     if tree.has_dimensions and len(tree.inputs) > 1 and not any(rule.name == "reward" for rule in tree.rules):
@@ -141,15 +106,8 @@ def add_judge(
 
 
 def _starter(target: Path, pin: Pin, reads: Sequence[str]) -> _Draft:
-    knows_task = "instruction" in reads or "trajectory" in reads
-    correct = "Does the agent's work do what the task asked, correctly and in full?"
-    text = _STARTER.format(
-        model=_toml(pin.model),
-        scale=_LEVELS if pin.provider == JEV_PROVIDER else _LIKERT,
-        correct=correct if knows_task else "Is the agent's work complete, and free of errors?",
-    )
     description = "Does the attempt do what was asked, and is it well supported?"
-    return _Draft(target, {RUBRIC_FILE: text.encode()}, description, reads)
+    return _Draft(target, {RUBRIC_FILE: starter_rubric(pin, reads).encode()}, description, reads)
 
 
 def _from_library(name: str) -> _Draft:
@@ -164,28 +122,6 @@ def _from_library(name: str) -> _Draft:
 def _route(provider: str, url: str | None = None, key: str | None = None) -> dict[str, Any]:
     key = PROVIDERS[provider].key_variable if key is None else key
     return {"provider": provider, "key": key, "base_url": url}
-
-
-def _settings_text(settings: JudgeSettings) -> str:
-    text = _SETTINGS.format(
-        description=_toml(settings.description), reads=_toml(settings.reads), max_calls=settings.max_calls
-    )
-    for table in settings.models:
-        named = f'key = "{table.key}"   # the name of a variable, never the key itself'
-        text += _MODEL.format(
-            header="[model]" if len(settings.models) == 1 else "[[model]]",
-            provider=table.provider,
-            key=named if table.key else "# No key is sent.",
-            base_url=_toml(base_url(table)),
-        )
-    if settings.paths:
-        text += "\n[paths]   # a path that the rubric names = the evidence that stands there\n"
-        text += "".join(f"{_toml(wanted)} = {_toml(source)}\n" for wanted, source in settings.paths.items())
-    return text
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _try_out(files: Mapping[str, bytes], origin: Path, renamed: bool) -> Judge:

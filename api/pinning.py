@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..formats.agents import AGENTS
 from ..formats.errors import InputError
-from ..formats.providers import PROVIDERS, find_provider, split_model
+from ..formats.providers import PROVIDERS, find_provider, provider_of, split_model
 from ..formats.rubric import JEV_PROVIDER, Group, ModelJudge
 from ..formats.rubric_folder import parse_rubric
 from .adopting import editing
@@ -20,7 +20,7 @@ class Pin(NamedTuple):
 def choose_pin(provider: str | None, model: str | None) -> Pin:
     named, bare = split_model(model or "")
     try:
-        chosen = find_provider(provider or named or ("anthropic" if bare.startswith("claude") else "openai"))
+        chosen = find_provider(provider or provider_of(model or ""))
     except ValueError as error:
         raise InputError(f"{'--provider' if provider else '--model'}: {error}") from None
     if named in PROVIDERS and named != chosen.name:

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from ..formats.errors import InputError, suggest
 from ..formats.trial_folder import printable
-from ..report.export import CallExport, TrialExport, export_call, export_trial
+from ..report.call_export import CallExport, export_call
+from ..report.export import TrialExport, export_trial
 from ..report.outline import Outline
 from ..report.summary import RunSummary, summarise
 from ..report.table import locate

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter, validators
 
 from ..api import calls as call_log
-from ..api.tokens import parse_duration
+from ..formats.durations import parse_duration
 from ..formats.errors import InputError
-from ..report.export import CallExport
+from ..report.call_export import CallExport
 from ..store.folder import Store
 from ..store.records import CallOutcome
 from .options import DEFAULT_STORE, JsonOption, StoreOption

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 from cyclopts import App
 
-from ..api import tokens
 from ..formats.errors import InputError
 from ..formats.providers import PROVIDERS
 from ..gateway.allowed import Risk
 from ..gateway.config import GatewayConfig, ProviderTable, read_config
 from ..store.folder import Store
+from . import tokens
 from .exit_codes import DONE, INTERRUPTED
-from .options import DEFAULT_STORE, JsonOption, StoreOption
-from .output import command, money, note, print_json, print_table
+from .options import DEFAULT_STORE, StoreOption
+from .output import command, note
 
 if TYPE_CHECKING:
     from ..api.gateway import Serving
 
 app = App(name="gateway", help="Serve the gateway alone, and manage its tokens.")
-app.command(token_app := App(name="token", help="Add, list and revoke tokens, also while the gateway serves."))
+app.command(tokens.app)
 
 
 @app.command
@@ -106,70 +106,3 @@ def _announce(store: Path, serving: "Serving") -> None:
         note("Tokens and prompts will cross the network in clear text; --tls-cert prevents that.")
     note(f"Taking up to {serving.limits.connections:,} connections. Ctrl-C stops.")
     print(f"Listening on {serving.url}", flush=True)
-
-
-@token_app.command
-def add(
-    name: str,
-    /,
-    *,
-    max_calls: int | None = None,
-    max_cost: float | None = None,
-    model: tuple[str, ...] = (),
-    expires: str | None = None,
-    json: JsonOption = False,
-    store: StoreOption = DEFAULT_STORE,
-) -> None:
-    """Print a new token. Only its hash is kept, so it is shown this once.
-
-    Parameters
-    ----------
-    name
-        What the call log calls its holder.
-    max_calls
-        The most calls that it may make.
-    max_cost
-        The most that it may spend, in US dollars.
-    model
-        A model that it may use; * matches anything. Repeat the option for several. By default, all.
-    expires
-        How long it lasts, such as 30m, 12h or 7d.
-    """
-    seconds = None if expires is None else tokens.parse_duration("--expires", expires)
-    secret = tokens.add_token(Store(store), name, max_calls=max_calls, max_cost=max_cost, models=model, seconds=seconds)
-    if json:
-        print_json({"name": name, "token": secret})
-    else:
-        print(secret)
-
-
-@token_app.command(name="list")
-def list_tokens(*, json: JsonOption = False, store: StoreOption = DEFAULT_STORE) -> None:
-    """List the tokens, and what each has used."""
-    states = tokens.list_tokens(Store(store))
-    if json:
-        print_json(states)
-    elif states:
-        print_table(["Token", "Status", "Calls", "Charged", "Models", "Expires (UTC)"], map(_token_row, states))
-    else:
-        note(f"There is no token. Add one with `{command(store, 'gateway', 'token', 'add', 'NAME')}`.")
-
-
-def _token_row(state: tokens.TokenState) -> list[str]:
-    calls = f"{state.calls:,}" + ("" if state.max_calls is None else f" of {state.max_calls:,}")
-    cost = money(state.cost, state.unpriced) + ("" if state.max_cost is None else f" of {money(state.max_cost)}")
-    expires = state.expires[:16].replace("T", " ") if state.expires else "never"
-    return [state.name, state.status, calls, cost, ", ".join(state.models) or "any", expires]
-
-
-@token_app.command
-def revoke(name: str, /, *, store: StoreOption = DEFAULT_STORE) -> None:
-    """Refuse a token from now on, and cut off its calls.
-
-    Parameters
-    ----------
-    name
-        The token's name.
-    """
-    tokens.revoke_token(Store(store), name)
-    note(f"Revoked {name}.")

@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from ..api.housekeeping import remove_run
+from ..api.removing import remove_run
 from ..store.folder import Store
 from .options import DEFAULT_STORE, JsonOption, StoreOption
 from .output import note, print_json, say

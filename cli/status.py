@@ -2,7 +2,7 @@
 
 import time
 
-from ..api.housekeeping import daemon_status
+from ..api.daemon_status import daemon_status
 from ..report.status import Status
 from ..store.folder import Store
 from .exit_codes import DONE, FAILURES

@@ -10,7 +10,8 @@ from ..formats.verdicts import CriterionResult, EvidenceItem
 from .output import bold, count, money, number, print_table, say
 
 if TYPE_CHECKING:
-    from ..report.export import CallExport, JudgmentExport, TrialExport
+    from ..report.call_export import CallExport
+    from ..report.export import JudgmentExport, TrialExport
 
 _EVIDENCE_LINES = 60
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
+from .agents import AGENTS
 from .errors import InputError
-from .providers import split_model
+from .providers import provider_of
+from .rubric import JEV_PROVIDER
 from .rubric_folder import is_judge_file
 from .settings import convert, read_toml
 
@@ -25,7 +27,7 @@ _INSTALLER = re.compile(
     re.X,
 )
 _OFFLINE = re.compile(r"--offline|--no-index|UV_OFFLINE=|PIP_NO_INDEX=")
-_PROVIDER_OF_JUDGE = {"claude-code": "anthropic", "codex": "openai", "jev": "typesafe"}
+_PROVIDER_OF_JUDGE = {name: agent.provider for name, agent in AGENTS.items()} | {"jev": JEV_PROVIDER}
 
 
 class Need(NamedTuple):
@@ -134,8 +136,7 @@ def _providers(rubric: Path) -> Iterator[Need]:
     if is_judge_file(table) and isinstance(settings := table.get("judge", {}), dict):
         panel = settings.get("panel")
         for model in map(str, panel if isinstance(panel, list) else [settings.get("judge", "claude")]):
-            provider = _PROVIDER_OF_JUDGE.get(model) or split_model(model)[0]
-            yield Need(str(rubric), provider or ("anthropic" if model.startswith("claude") else "openai"))
+            yield Need(str(rubric), _PROVIDER_OF_JUDGE.get(model) or provider_of(model))
 
 
 def _installers(script: Path) -> Iterator[Need]:

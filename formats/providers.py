@@ -86,6 +86,12 @@ def split_model(model: str) -> tuple[str, str]:
     return (provider.lower(), name) if slash else ("", provider)
 
 
+def provider_of(model: str) -> str:
+    """The one that it names, or else a guess."""
+    named, bare = split_model(model)
+    return named or ("anthropic" if bare.startswith("claude") else "openai")
+
+
 def check_base_url(url: str) -> str:
     """Never echoes the URL, which may hold a password."""
     url = url.strip().rstrip("/")

@@ -1,19 +1,17 @@
-"""A run as one row for each trial, and its calls as one row each."""
+"""A run as one row for each trial."""
 
 import codecs
 import csv
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any, BinaryIO, TextIO
 
 import msgspec
 from msgspec import Struct
 
-from ..formats.usage import Usage
 from ..formats.verdicts import CriterionResult, EvidenceItem, Scored
 from ..store.records import JudgeApplied
-from ..store.run import Call, StoredRun
+from ..store.run import StoredRun
 from .outline import Outline
 from .table import CellTable, parts
 from .text import spreadsheet_cell
@@ -49,24 +47,6 @@ class TrialExport(Struct):
     judges: dict[str, JudgmentExport]
     id: str
     folder: str
-
-
-class CallExport(Struct):
-    run: str
-    at: str
-    caller: str
-    trial: str | None
-    provider: str
-    model: str | None
-    path: str
-    outcome: str
-    status: int | None
-    detail: str | None
-    seconds: float | None
-    usage: Usage | None
-    cost: float | None
-    request: str | None = None
-    reply: str | None = None
 
 
 def export_trials(name: str, run: StoredRun) -> Iterator[TrialExport]:
@@ -116,28 +96,6 @@ def _judgment(table: CellTable, position: int, judge: JudgeApplied, trial: str) 
         sandbox=judgment.sandbox,
         criteria=judgment.criteria,
         evidence=judgment.evidence,
-    )
-
-
-def export_call(name: str, run: StoredRun, call: Call, *, bodies: bool = False) -> CallExport:
-    started, ended = call
-    trial = run.row("SELECT name FROM trials WHERE id = ?", started.caller.trial)
-    return CallExport(
-        run=name,
-        at=datetime.fromtimestamp(started.at, UTC).isoformat(timespec="milliseconds"),
-        caller=started.caller.name,
-        trial=trial[0] if trial else started.caller.trial,
-        provider=started.provider,
-        model=started.model,
-        path=started.path,
-        outcome=ended.outcome if ended else "unfinished",
-        status=ended.status if ended else None,
-        detail=ended.detail if ended else None,
-        seconds=round(ended.seconds, 4) if ended else None,
-        usage=ended.usage if ended else None,
-        cost=ended.cost if ended else None,
-        request=run.blob(started.request).decode(errors="replace") if bodies else None,
-        reply=run.blob(*ended.reply_pieces).decode(errors="replace") if bodies and ended and ended.reply else None,
     )
 
 

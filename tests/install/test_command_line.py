@@ -36,7 +36,7 @@ def test_help_lists_every_command_and_imports_no_library(project):
 
 
 def test_no_commands_help_waits_for_what_does_its_work():
-    load_all = "from hemra.cli.commands import *; [parser()[name] for name in COMMANDS.keys() - {'calls'}]"
+    load_all = "from hemra.cli.commands import *; [parser()[name] for name in COMMANDS]"
     done = subprocess.run([sys.executable, "-X", "importtime", "-c", load_all], capture_output=True, text=True)
     assert done.returncode == 0 and "cyclopts" in done.stderr
     assert not re.findall(r"\| +(numpy|trio|starlette|jinja2)$", done.stderr, re.M)

@@ -1,31 +1,11 @@
-"""Looks after a store: its daemon's state, and the space that runs take."""
+"""Removes a run from a store, to free its space."""
 
 import os
 import shutil
-import time
-
-import msgspec
 
 from ..formats.errors import InputError, suggest
-from ..report.status import HEARTBEAT_SECONDS, Status
-from ..store.daemon_folder import DaemonFolder
 from ..store.folder import Store
 from ..store.log import StoreError, take_lock
-
-_MISSED_BEATS = 5
-
-
-def daemon_status(store: Store) -> Status | None:
-    """What the store's daemon last said. None if it never had one."""
-    status = DaemonFolder(store.root).load("status", Status)
-    if (
-        status
-        and status.state != "stopped"
-        and (age := time.time() - status.heartbeat) > _MISSED_BEATS * HEARTBEAT_SECONDS
-    ):
-        why = f"no heartbeat for {age:,.0f} s: it was killed, it hangs, or its disk is full"
-        return msgspec.structs.replace(status, state="silent", why=why)
-    return status
 
 
 def remove_run(store: Store, name: str, *, with_trials: bool = False) -> int:
