@@ -1,4 +1,4 @@
-"""The dispatcher: holds what the daemon has yet to do, and keeps a shift of actors working at it.
+"""The dispatcher: takes the daemon's messages, and keeps a shift of actors working at its workload.
 
 A provider's outage holds up only the judges that meet it. From all else it recovers in one way: a failed engine or
 disk, or an edited judge, ends the shift, and the next begins from the backlogs and the store, as `hemra run` would.
@@ -17,18 +17,17 @@ from ..formats.judge import Judge
 from ..report.status import JudgeStatus, RunStatus, Setback, State
 from ..sandbox.choice import NoSandbox
 from ..store.journal import Inbox
-from .backlog import Backlog, Wish
-from .intake import Intake, WishFor
+from .backlog import Wish
+from .intake import WishFor
 from .messages import Settled
-from .outages import Outages, pause_seconds
+from .outages import pause_seconds
 from .roster import Roster, Tell
-from .setbacks import Setbacks
 from .shift import Bell, Shift
 from .watcher import Edited, Sighted
+from .workload import Workload
 from .works import Works
 
 _TICK_SECONDS = 0.5
-_TRIALS_TO_TRY = 8
 
 
 class Submit(NamedTuple):
@@ -76,12 +75,9 @@ class Dispatcher:
         tell: Tell,
     ) -> None:
         self._roster = roster
-        self._intake = Intake(wish_for, self._add)
+        self._workload = Workload(roster, wish_for, tell)
         self._start_shift = start_shift
         self._tell = tell
-        self._backlogs: dict[str, Backlog] = {}
-        self._setbacks = Setbacks()
-        self._outages = Outages(tell)
         self._bell = Bell()
         self._shift: Shift | None = None
         self._opening: anyio.CancelScope | None = None
@@ -101,8 +97,8 @@ class Dispatcher:
         async def keep_time() -> None:
             while True:
                 await anyio.sleep(_TICK_SECONDS)
-                if self._intake.refused or self._outages.reasons:
-                    self._try_again()
+                if self._workload.intake.refused or self._workload.outages.reasons:
+                    self._workload.try_again()
                     self._carry_on()
 
         async with anyio.create_task_group() as tasks:
@@ -115,10 +111,6 @@ class Dispatcher:
         return self._picture()
 
     @property
-    def _has_work(self) -> bool:
-        return any(backlog.waiting for backlog in self._backlogs.values())
-
-    @property
     def _is_draining(self) -> bool:
         return self._stop_by < math.inf
 
@@ -127,17 +119,18 @@ class Dispatcher:
             case Ask(picture):
                 picture.return_value = self._picture()
             case Settled():
-                self._settle(message)
+                self._workload.settle(message)
+                if any(one.status == "scored" for one in message.judgments) or not self._workload.has_work:
+                    self._end_outage()
             case Sighted():
-                self._intake.see(message)
+                self._workload.intake.see(message)
             case Submit(run, wishes, judges):
                 for judge in judges:
                     self._roster.offer(judge)
                 for wish, folders in wishes:
-                    self._add(run, wish, folders)
+                    self._workload.add(run, wish, folders)
             case Cancel(run, dropped):
-                dropped.return_value = self._backlogs[run].cancel() if run in self._backlogs else 0
-                self._tell("cancelled", run=run, dropped=dropped.return_value)
+                dropped.return_value = self._workload.cancel(run)
             case Edited(judge):
                 self._roster.reload(judge)
             case Drain(seconds):
@@ -153,57 +146,6 @@ class Dispatcher:
             self._opening.cancel()
         self._bell.ring()
 
-    def _try_again(self) -> None:
-        self._intake.try_again()
-        for judge in self._outages.lift_due(time.time()):
-            if judge not in self._roster.in_use:
-                self._roster.reload(judge)
-            self._release(judge, _TRIALS_TO_TRY)
-        for judge in self._outages.on_trial:
-            if not any(backlog.wants(judge) for backlog in self._backlogs.values()):
-                self._outages.end(judge)
-
-    def _release(self, judge: str, most: int | None = None) -> None:
-        for backlog in self._backlogs.values():
-            backlog.release(judge, most)
-
-    def _put_to_work(self, judge: str) -> None:
-        self._outages.end(judge)
-        self._release(judge)
-
-    def _add(self, run: str, wish: Wish, folders: list[str]) -> None:
-        backlog, now = self._backlogs.setdefault(run, Backlog()), time.time()
-        for folder in folders:
-            backlog.add(folder, wish, now)
-
-    def _settle(self, settled: Settled) -> None:
-        run, now = settled.run, time.time()
-        backlog = self._backlogs.setdefault(run, Backlog())
-        backlog.settle(settled, now)
-        for judge, stop in settled.owing.items():
-            if stop:
-                self._roster.take_back(judge, stop)
-            if why := stop or (judge not in self._roster.in_use and self._roster.problems.get(judge)):
-                self._outages.hold(judge, why, now)
-            elif judge in self._roster.in_use and judge not in self._outages:
-                backlog.release(judge)  # Its outage ended while this trial was under way.
-        for judgment in settled.judgments:
-            facts = {"status": judgment.status, "cause": judgment.cause, "score": judgment.score}
-            self._tell("judged", run=run, trial=settled.trial, judge=judgment.judge, **facts)
-            self._setbacks.note(run, settled.trial, judgment)
-            if judgment.status == "scored":
-                self._roster.confirm(judgment.judge)
-                if judgment.judge in self._outages:
-                    self._put_to_work(judgment.judge)
-                self._end_outage()
-        for judge in self._outages.on_trial:
-            if judge in self._roster.in_use:
-                backlog.release(judge, 1)
-        if backlog.since is None:
-            self._tell("run_settled", run=run)
-        if not self._has_work:
-            self._end_outage()
-
     def _end_outage(self) -> None:
         if self._outage:
             self._outage, self._pauses = None, 0
@@ -217,15 +159,13 @@ class Dispatcher:
                 self._opening = None
                 self._roster.accept(offers)
                 for name in offers:
-                    self._put_to_work(name)
+                    self._workload.put_to_work(name)
                 offers = {}
-                if not self._has_work:
+                if not self._workload.has_work:
                     self._end_outage()
                 if not self._roster.offered and not self._is_draining:
                     tasks.start_soon(self._limit_the_drain)
-                    self._shift = Shift(
-                        works, dict(self._roster.in_use), self._outages.held, self._backlogs, self._bell
-                    )
+                    self._shift = Shift(works, dict(self._roster.in_use), self._workload, self._bell)
                     await self._shift.run()
                     tasks.cancel_scope.cancel()
         except* _OutOfTime:
@@ -233,8 +173,7 @@ class Dispatcher:
         except* HemraError as group:
             problem = first_of(group)
         self._shift = self._opening = None
-        for backlog in self._backlogs.values():
-            backlog.put_back(backlog.taken)
+        self._workload.put_back_taken()
         if isinstance(problem, NoSandbox) and problem.judge in offers:
             del offers[problem.judge]
             self._roster.refuse(problem.judge, str(problem))
@@ -261,18 +200,12 @@ class Dispatcher:
             self._roster.reload(name)
 
     def _picture(self) -> Picture:
-        now, reasons = time.time(), self._outages.reasons
-        runs = {
-            name: RunStatus(name, backlog.waits(now, self._outage, reasons), now - since)
-            for name, backlog in self._backlogs.items()
-            if (since := backlog.since) is not None
-        }
-        pause = self._outage or self._intake.problem or next(iter(reasons.values()), None)
-        state: State = "draining" if self._is_draining else "paused" if pause else "judging" if runs else "idle"
-        for run, one in self._intake.waits():
-            runs.setdefault(run, RunStatus(run, [], 0.0)).waits.append(one)
-        why = pause or self._delay()
-        return Picture(state, why, self._roster.statuses(), list(runs.values()), self._setbacks.latest)
+        workload = self._workload
+        pause = self._outage or workload.intake.problem or next(iter(workload.outages.reasons.values()), None)
+        is_busy = any(backlog.since is not None for backlog in workload.backlogs.values())
+        state: State = "draining" if self._is_draining else "paused" if pause else "judging" if is_busy else "idle"
+        runs = workload.statuses(self._outage)
+        return Picture(state, pause or self._delay(), self._roster.statuses(), runs, workload.setbacks.latest)
 
     def _delay(self) -> str | None:
         """What slows the work, short of a pause."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 import anyio
 
@@ -10,6 +10,7 @@ from ..formats.errors import HemraError
 from ..formats.judge import Judge
 from .backlog import Backlog, Wish
 from .scheduler import OpenRun, Order
+from .workload import Workload
 from .works import Works
 
 _RUNS_AT_ONCE = 64
@@ -36,13 +37,11 @@ class Bell:
 
 
 class Shift:
-    def __init__(
-        self, works: Works, judges: Mapping[str, Judge], held: Container[str], backlogs: dict[str, Backlog], bell: Bell
-    ) -> None:
+    def __init__(self, works: Works, judges: Mapping[str, Judge], workload: Workload, bell: Bell) -> None:
         self._works = works
         self._judges = judges
-        self._held = held
-        self._backlogs = backlogs
+        self._held = workload.outages.held
+        self._backlogs = workload.backlogs
         self._bell = bell
         self._feeding: dict[str, anyio.CancelScope] = {}
         self._is_ending = False
