@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -38,15 +38,15 @@ class Waiting:
 
 class Backlog:
     def __init__(self) -> None:
-        self.waiting: dict[str, Waiting] = {}
-        """By folder, oldest first."""
+        self.waiting: OrderedDict[str, Waiting] = OrderedDict()
+        """By folder, oldest first. A plain dict would step over all that has left it, each time, to find the oldest."""
         self.taken: set[str] = set()
         self.problem: str | None = None
         """Why the run as a whole cannot go on."""
         self._blocked_until = 0.0
         self._ready: deque[str] = deque()
         self._retries: list[tuple[float, str]] = []
-        self._parked: dict[str, dict[tuple[str, Wish], Waiting]] = {}
+        self._parked: dict[str, OrderedDict[tuple[str, Wish], Waiting]] = {}
         """What waits for each judge that cannot work, in the order to try it."""
         self._suspects: dict[str, list[tuple[str, Wish]]] = {}
         """Of those, the ones that met the outage themselves. They may be its cause, so they go last."""
@@ -98,7 +98,7 @@ class Backlog:
         trial = self.waiting[folder]
         for judge, stop in settled.owing.items():
             key = folder, trial.wishes[0]
-            self._parked.setdefault(judge, {})[key] = Waiting(trial.wishes[:1], trial.since, trial.tries)
+            self._parked.setdefault(judge, OrderedDict())[key] = Waiting(trial.wishes[:1], trial.since, trial.tries)
             self._suspects.setdefault(judge, []).extend([key] if stop else [])
         trial.cause = next((one.cause for one in settled.judgments if one.cause in PASSING_CAUSES), None)
         if trial.cause and trial.tries < len(RETRY_SECONDS):
@@ -113,10 +113,10 @@ class Backlog:
 
     def release(self, judge: str, most: int | None = None) -> None:
         """Queues again what waits for the judge."""
-        parked = self._parked.get(judge, {})
+        parked = self._parked.get(judge, OrderedDict())
         for key in self._suspects.pop(judge, ()):
             if key in parked:
-                parked[key] = parked.pop(key)
+                parked.move_to_end(key)
         for folder, wish in list(islice(parked, most)):
             trial = parked.pop((folder, wish))
             self.add(folder, wish, trial.since)
@@ -138,9 +138,9 @@ class Backlog:
         self._parked.clear()
         self._suspects.clear()
         last_try = len(RETRY_SECONDS)
-        self.waiting = {
-            key: Waiting(it.wishes[:1], it.since, last_try) for key, it in self.waiting.items() if key in self.taken
-        }
+        self.waiting = OrderedDict(
+            (key, Waiting(it.wishes[:1], it.since, last_try)) for key, it in self.waiting.items() if key in self.taken
+        )
         self._ready.clear()
         self._retries.clear()
         return dropped

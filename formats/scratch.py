@@ -10,7 +10,7 @@ from .errors import HemraError
 T = TypeVar("T")
 V = TypeVar("V", bound=str | bytes | int | None)
 
-CACHE_KB = 512
+_CACHE_KB = 512
 _ROWS_AT_ONCE = 256
 
 
@@ -28,7 +28,7 @@ class Scratch:
         self._database = sqlite3.connect("", isolation_level=None)
         self._owners = itertools.count()
         self._database.executescript(f"""
-            PRAGMA cache_size = -{CACHE_KB};
+            PRAGMA cache_size = -{_CACHE_KB};
             PRAGMA journal_mode = OFF;
             PRAGMA secure_delete = OFF;
             BEGIN;

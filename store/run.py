@@ -60,6 +60,7 @@ class Spend(NamedTuple):
 
 
 _MEASURE = msgspec.msgpack.Decoder(Measure)
+_PAGE_ROWS = 256
 _TRIALS = f"SELECT {', '.join(TrialRow._fields)} FROM trials"
 _LISTED = "(SELECT value FROM json_each(?1))"
 _JUDGMENT = ", ".join(f"attempts.{column}" for column in JudgmentRow._fields)
@@ -79,7 +80,7 @@ class StoredRun(Index):
     def each_trial(self) -> Iterator[TrialRow]:
         """In no useful order, and a page at a time, so that any number fits in memory."""
         after = ""
-        while page := list(self.rows(f"{_TRIALS} WHERE id > ? ORDER BY id LIMIT 1000", after)):
+        while page := list(self.rows(f"{_TRIALS} WHERE id > ? ORDER BY id LIMIT ?", after, _PAGE_ROWS)):
             yield from map(TrialRow._make, page)
             after = page[-1][0]
 
