@@ -198,12 +198,13 @@ class Launcher:
     def _advice(self) -> str | None:
         if not self._all_denied():
             return None
-        assert self._first_few[0] is not None
+        first = self._first_few[0]
+        assert first is not None
+        problem = f"the first {FIRST_FEW} verifiers all failed the same way: {first.detail}"
+        if first.cause == "verifier_killed":
+            return f"{problem}. Look in a trial's verifier/test-stdout.txt for what ended it"
         settings = self._launch.settings("bridge", self._launch.verifier.env)
-        return (
-            f"the first {FIRST_FEW} verifiers all failed the same way: {self._first_few[0].detail}. "
-            f"If they must have the network, start a run under another --name, with {settings}"
-        )
+        return f"{problem}. If they must have the network, start a run under another --name, with {settings}"
 
 
 def _last_words(text: str, log: Path) -> str:
