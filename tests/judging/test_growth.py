@@ -46,14 +46,16 @@ def run(project, monkeypatch):
 
     def run(store, *sources, name="all", judges=(), **options):
         folder, options = project.folder / "judges", runs.RunOptions(**options)
-        runs.run(Store(project.folder / store), sources, name=name, judges=judges, judges_folder=folder, options=options)
+        runs.run(
+            Store(project.folder / store), sources, name=name, judges=judges, judges_folder=folder, options=options
+        )
 
     return run
 
 
 @pytest.fixture
 def most_objects(run, monkeypatch):
-    """Runs, and returns the most objects that it held. They are counted as it looks at files, which every stage does."""
+    """Runs, and returns the most objects that it held. They are counted when it looks at files, as all stages do."""
     for size in ("formats.scratch._ROWS_AT_ONCE", "store.run._PAGE_ROWS", "actors.admission.TRIALS_AT_ONCE"):
         monkeypatch.setattr(f"hemra.{size}", 2)
     monkeypatch.setattr(columns, "key", columns.key.__wrapped__)  # Its cache is bounded, but larger than this test.
@@ -144,6 +146,6 @@ def test_a_dict_on_disk_behaves_as_one_in_memory(keys):
 
 
 def test_a_full_temporary_folder_is_named_as_the_cause():
-    with Scratch() as scratch, pytest.raises(HemraError, match="disk is full.*TMPDIR"):
+    with Scratch() as scratch, pytest.raises(HemraError, match=r"disk is full.*TMPDIR"):
         scratch.execute("PRAGMA max_page_count = 10")
         scratch.distinct(map(str, range(10_000)))
