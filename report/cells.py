@@ -1,6 +1,6 @@
 """Cells: the trials of one dataset and one agent set-up in one run, and how to name them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,12 +50,16 @@ def short_names(names: Sequence[str]) -> list[str]:
 
 def _adopt_broken(groups: Groups) -> None:
     """A trial that broke early does not say who made it. It still counts against the one cell that it fits."""
+    with_settings = defaultdict(list)
+    for group in groups:
+        with_settings[group[1].settings].append(group)
     for group in [group for group in groups if group[1].agent is None or group[1].model is None]:
         dataset, setup = group
         fitting = [
             other
-            for other in groups
+            for other in (with_settings[setup.settings] if setup.settings else groups)
             if other != group
+            and other in groups
             and other[1].agent is not None
             and dataset in ("", other[0])
             and all(not known or known == theirs for known, theirs in zip(setup, other[1], strict=True))

@@ -1,6 +1,7 @@
 """Estimates differences again with the missing scores filled in, in many ways, to find the most significant."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -76,16 +77,15 @@ def _whole_tasks(family: Family, contrasts: Contrasts) -> Paired:
 
 def _filled_attempts(family: Family, slots: Slots, contrasts: Contrasts) -> Estimates:
     """For measures of a single task. A fill gives all of a side's missing attempts one value."""
-    steps = np.linspace(0, 1, _ATTEMPT_FILLS)
-    shares = np.repeat(steps[::-1], len(steps)), np.tile(steps, len(steps))
-    each = contrasts.taken(np.tile(np.arange(len(contrasts.measure)), len(steps) ** 2))
-    only, low, high = slots.of(each.measure), family.low[each.measure], family.high[each.measure]
+    only, low, high = slots.of(contrasts.measure), family.low[contrasts.measure], family.high[contrasts.measure]
+    a, b = ((slots.attempts(side, only), slots.missing[side, only]) for side in (contrasts.a, contrasts.b))
 
-    def filled(side: Integers, share: Floats) -> Sets:
-        known = slots.attempts(side, only)
-        sizes = known.sizes + slots.missing[side, only]
-        values = np.repeat(low + (high - low) * np.repeat(share, len(contrasts.measure)), sizes)
+    def filled(known: Sets, missing: Integers, share: float) -> Sets:
+        sizes = known.sizes + missing
+        values = np.repeat(low + (high - low) * share, sizes)
         values[ranges(starts(sizes), known.sizes)] = known.values
         return Sets(values, sizes)
 
-    return across_attempts(filled(each.a, shares[0]), filled(each.b, shares[1]), family.width[each.measure])
+    steps, width = np.linspace(0, 1, _ATTEMPT_FILLS), family.width[contrasts.measure]
+    fills = [across_attempts(filled(*a, of_a), filled(*b, of_b), width) for of_a, of_b in product(steps[::-1], steps)]
+    return Estimates._make(map(np.concatenate, zip(*fills, strict=True)))
