@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from .arrays import Floats, Integers, Sets, counts, ranges, starts
+from .arrays import Integers, Sets, counts, ranges, starts
 from .contrasts import Contrasts, batches, leeways
 from .family import Family, Slots
 from .statistics import TIE, Estimates, Paired, across_attempts, across_tasks

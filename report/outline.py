@@ -31,7 +31,7 @@ class Cell(NamedTuple):
 class Outline:
     def __init__(self, name: str, open_run: Callable[[], StoredRun]) -> None:
         self.name = name
-        self._open_run = open_run
+        self.open_run = open_run
         self._measures = Measures({})
         self.judges = self.run.judges()
         trials = {key: self.run.record(at, Trial) for key, at in packed.setups(self.run).items()}
@@ -40,7 +40,7 @@ class Outline:
 
     @property
     def run(self) -> StoredRun:
-        return self._open_run()
+        return self.open_run()
 
     def measures(self) -> Measures:
         """Loaded on first use, since a rubric for each task makes them many, and again if the run has gained any."""

@@ -78,7 +78,7 @@ class CellTable:
     def _name_broken_tasks(self) -> None:
         for place, setup in enumerate(self.cell.setups[1:], 1):
             whole = np.flatnonzero(among(self.facts["setup"], self.cell.setups[:place]))
-            is_nameless = ~among(self.task_key, self.task_key[whole])
+            is_nameless = (self.task_key == self.facts["short_task"]) & ~among(self.task_key, self.task_key[whole])
             broken = np.flatnonzero((self.facts["setup"] == setup) & is_nameless)
             namesakes = find_namesakes(self.facts["short_task"], broken, whole)
             self.task_key[broken] = self.task_key[namesakes]
@@ -103,9 +103,9 @@ def parts(cells: Sequence[Cell]) -> Iterator[list[CellTable]]:
     """A table for each cell, for one span of tasks after another, so that any number of trials fits in memory.
     All the trials of a task are in one part."""
     size, first = min(map(_part_size, {cell.outline for cell in cells})), ""
+    setups = [(cell.outline.open_run, setup) for cell in cells for setup in cell.setups]
     while True:
-        ends = (packed.end_after(cell.outline.run, setup, first, size) for cell in cells for setup in cell.setups)
-        end = min(filter(None, ends), default=None)
+        end = packed.end_after(setups, first, size)
         yield [CellTable(cell, Span(first, end)) for cell in cells]
         if end is None:
             return
@@ -115,7 +115,7 @@ def parts(cells: Sequence[Cell]) -> Iterator[list[CellTable]]:
 def locate(outline: Outline, trial_id: str) -> tuple[CellTable, int]:
     """The table of the trial's task, and its position there."""
     cell, trial = outline.find(trial_id)
-    table = CellTable(cell, Span.of_task(short_task(trial.task)))
+    table = CellTable(cell, Span.of_namesakes(short_task(trial.task)))
     if not len(found := np.flatnonzero(table.facts["id"] == key(trial_id))):
         raise InputError(f"{outline.name}: the trial {trial.name!r} has just been run again")
     return table, int(found[0])

@@ -64,6 +64,11 @@ def short_task(task: str) -> str:
     return task.rpartition("/")[2]
 
 
+def task_order(task: str) -> str:
+    """Sorts a short name just before the tasks that it may stand for. Only a short name is its own order."""
+    return f"{short_task(task)}\1{task}" if "/" in task else task
+
+
 def pack_trial(at: int, trial: Trial) -> Packed:
     scored = trial.status == "scored"
     values = _values(trial.rewards if scored else {}, [] if trial.status == "errored" else trial.dataset_criteria)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, assert_never
 
 import msgspec
 
-from .columns import Measure, Packed, key, pack_judgment, pack_trial, setup_key, short_task
+from .columns import Measure, Packed, key, pack_judgment, pack_trial, setup_key, task_order
 from .log import FIRST_RECORD, LogReader, StoreError
 from .records import (
     Blob,
@@ -28,7 +28,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 9
+_INDEX_VERSION = 10
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
@@ -39,13 +39,13 @@ _TABLES = {
     # A retry reuses a folder under a new id, and a moved job keeps its ids: either replaces the row.
     "trials": """(id TEXT PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, name TEXT, task TEXT, checksum TEXT,
         dataset TEXT, agent TEXT, model TEXT, setup TEXT, status TEXT, cause TEXT, reward REAL, at INTEGER,
-        facts BLOB, scores BLOB, setup_key INTEGER, short_task TEXT)""",
+        facts BLOB, scores BLOB, setup_key INTEGER, task_order TEXT)""",
     "kept": "(trial TEXT, read TEXT, at INTEGER, PRIMARY KEY (trial, read)) WITHOUT ROWID",
     "attempts": """(attempt TEXT PRIMARY KEY, trial TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
         status TEXT, cause TEXT, score REAL, at INTEGER) WITHOUT ROWID""",
     # Each judgment lies where its trial does, so that both can be read a span of tasks at a time.
-    "standing": """(judge TEXT, setup_key INTEGER, short_task TEXT, fingerprint TEXT, trial TEXT, stamp TEXT,
-        attempt TEXT, facts BLOB, scores BLOB, PRIMARY KEY (judge, setup_key, short_task, fingerprint, trial))
+    "standing": """(judge TEXT, setup_key INTEGER, task_order TEXT, fingerprint TEXT, trial TEXT, stamp TEXT,
+        attempt TEXT, facts BLOB, scores BLOB, PRIMARY KEY (judge, setup_key, task_order, fingerprint, trial))
         WITHOUT ROWID""",
     "measures": "(key INTEGER UNIQUE, measure BLOB)",
     "calls": """(id TEXT PRIMARY KEY, caller TEXT, trial TEXT, attempt TEXT, model TEXT, began REAL, at INTEGER,
@@ -55,7 +55,7 @@ _INDEXES = (
     "INDEX IF NOT EXISTS attempts_by_trial ON attempts (trial)",
     "INDEX IF NOT EXISTS calls_by_attempt ON calls (attempt)",
     "UNIQUE INDEX IF NOT EXISTS standing_by_trial ON standing (trial, judge, fingerprint)",
-    "INDEX IF NOT EXISTS trials_in_order ON trials (setup_key, short_task, task, name, at, facts, scores)",
+    "INDEX IF NOT EXISTS trials_in_order ON trials (setup_key, task_order, name, at, facts, scores)",
 )
 
 
@@ -204,7 +204,7 @@ class Index:
                     (record.outcome, *tokens, record.cost, at, record.id),
                 )
             case Trial():
-                place = (setup_key(record), short_task(record.task))
+                place = (setup_key(record), task_order(record.task))
                 self._put(
                     "trials",
                     *(record.id, record.folder, record.stamp, record.name, record.task, record.checksum),
@@ -213,7 +213,7 @@ class Index:
                     *self._columns(pack_trial(at, record)),
                     *place,
                 )
-                query = "UPDATE standing SET (setup_key, short_task) = (?, ?) WHERE trial = ?"
+                query = "UPDATE standing SET (setup_key, task_order) = (?, ?) WHERE trial = ?"
                 self._database.execute(query, (*place, record.id))
             case Withdrawn():
                 self._database.execute("DELETE FROM trials WHERE id = ?", (record.trial,))
@@ -237,7 +237,7 @@ class Index:
                 assert_never(record)
 
     def _stand(self, record: Judgment | Reused, packed: Packed) -> None:
-        place = self.row("SELECT setup_key, short_task FROM trials WHERE id = ?", record.trial) or (0, "")
+        place = self.row("SELECT setup_key, task_order FROM trials WHERE id = ?", record.trial) or (0, "")
         which = (record.judge, *place, record.fingerprint, record.trial)
         self._put("standing", *which, record.stamp, record.attempt, *self._columns(packed))
 

@@ -1,7 +1,7 @@
 """Reads the packed numbers of many trials at once. They lie in order of set-up and task, so a span of them is quick."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from .index import Index
@@ -9,14 +9,14 @@ from .records import JudgeApplied
 
 
 class Span(NamedTuple):
-    """The tasks whose short names are `first` or later, and before `end`."""
+    """The tasks whose `task_order` is `first` or later, and before `end`."""
 
     first: str = ""
     end: str | None = None
 
     @classmethod
-    def of_task(cls, short_task: str) -> Self:
-        return cls(short_task, f"{short_task}\0")
+    def of_namesakes(cls, short_task: str) -> Self:
+        return cls(short_task, f"{short_task}\2")
 
 
 EVERY_TASK = Span()
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 
 # Any text comes before any blob.
-_IN_SPAN = "setup_key IN ({}) AND short_task >= ? AND short_task < ifnull(?, x'')"
+_IN_SPAN = "setup_key IN ({}) AND task_order >= ? AND task_order < ifnull(?, x'')"
 
 
 def setups(run: Index) -> dict[int, int]:
@@ -49,16 +49,22 @@ def measure_count(run: Index) -> int:
     return int(run.row("SELECT ifnull(max(rowid), 0) FROM measures")[0])
 
 
-def end_after(run: Index, setup: int, first: str, trials: int) -> str | None:
-    """The end of the span that holds this many of a set-up's trials, and the rest of the last one's task."""
-    query = "SELECT short_task FROM trials WHERE setup_key = ? AND short_task >= ? ORDER BY short_task LIMIT 1 OFFSET ?"
-    last = run.row(query, setup, first, trials - 1)
-    return Span.of_task(last[0]).end if last else None
+def end_after(setups: Sequence[tuple[Callable[[], Index], int]], first: str, trials: int) -> str | None:
+    """The end of the span that holds at most this many trials of each run's set-up, and the rest of the last task."""
+    query = "SELECT task_order FROM trials WHERE setup_key = ? AND task_order >= ? ORDER BY task_order LIMIT 1 OFFSET ?"
+    lasts = [row[0] for run, setup in setups if (row := run().row(query, setup, first, trials - 1))]
+    if not lasts:
+        return None
+    # A trial that knows only the short name may belong to any task that has it.
+    short, query = min(lasts).partition("\1")[0], "SELECT 1 FROM trials WHERE setup_key = ? AND task_order = ?"
+    if any(run().row(query, setup, short) for run, setup in setups):
+        return Span.of_namesakes(short).end
+    return f"{min(lasts)}\0"
 
 
 def trials(run: Index, setups: Sequence[int], span: Span) -> Rows:
     """In order of task and name."""
-    ordered = f"SELECT facts, scores FROM trials WHERE {_in_span(setups)} ORDER BY short_task, task, name, at"
+    ordered = f"SELECT facts, scores FROM trials WHERE {_in_span(setups)} ORDER BY task_order, name, at"
     return Rows._make(run.row(f"SELECT {_joined('facts')}, {_joined('scores')} FROM ({ordered})", *setups, *span))
 
 

@@ -11,9 +11,11 @@ from hemra.formats.errors import HemraError
 from hemra.report.comparison import Question
 from hemra.report.export import export_trials
 from hemra.report.overview import overview
+from hemra.report.table import parts
 from hemra.report.tables import Tables
 from hemra.store.folder import Store
 from support.stores import JUDGE, write_untidy_run
+from support.trials import write_trial
 
 QUESTIONS = (Question(), Question(criteria=True), Question(JUDGE))
 
@@ -76,6 +78,15 @@ def test_the_memory_of_a_summary_and_a_report_does_not_grow_with_the_trials(tmp_
 
     peak(10)  # Imports and templates.
     assert peak(900) < 1.25 * peak(150)
+
+
+def test_tasks_that_only_end_alike_are_parted_like_any_others(runs, monkeypatch):
+    for number in range(6):
+        write_trial(runs.folder / "jobs/a", f"question-{number}/answer", number)
+    runs.read("a")
+    use_parts_of(monkeypatch, 2)
+    with Tables(runs.store) as tables:
+        assert max(len(table) for (table,) in parts(tables["a"].cells)) == 2
 
 
 def test_a_temporary_folder_that_cannot_be_written_is_named_as_the_cause(tmp_path, monkeypatch):

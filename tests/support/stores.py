@@ -57,13 +57,17 @@ class _Writer:
         return rewards | ({"reward": self.value()} if self.has_overall else {})
 
     def records(self, task, attempt):
-        own, short = f"{self.chance.getrandbits(80):020x}", f"task-{task:04}"
-        which = {"id": own, "folder": f"/job/{short}__{attempt}", "stamp": own, "name": f"{short}__{attempt}"}
+        own, short = f"{self.chance.getrandbits(80):020x}", f"task-{task // 3:04}"
+        which = {"id": own, "folder": f"/job/{own}", "stamp": own, "name": f"{short}__{task}-{attempt}"}
         if self.slips():
             cause = self.chance.choice(["unfinished", "duplicate"])
             yield Trial(**which, task=short, dataset="legal", status="errored", cause=cause, detail=own)
             return
-        which |= {"task": f"lab/{short}", "checksum": f"{task} {self.slips()}", "agent_cost": self.chance.random()}
+        which |= {
+            "task": f"lab-{task % 3}/{short}",
+            "checksum": f"{task} {self.slips()}",
+            "agent_cost": self.chance.random(),
+        }
         which |= {"dataset": "legal", "agent": "tutor", "model": "lab/model", "dataset_criteria": self.criteria(task)}
         if self.slips():
             yield Trial(**which, status="evaluation_failure", cause="judge_error", detail=own, problems=[own])
