@@ -1,4 +1,5 @@
-"""How soon the program answers: help and usage errors, and the call log's commands on a million calls.
+"""How soon the program answers: help and usage errors, small commands on the demo's store, and the call log's
+commands on a million calls.
 
     .venv/bin/python benchmarks/commands.py [--calls N]
 
@@ -7,6 +8,7 @@ hundred has no known cost.
 """
 
 import argparse
+import shutil
 import statistics
 import tempfile
 import time
@@ -24,6 +26,8 @@ from support.gateway import serving
 from support.project import Project
 
 HELP = {"--help": 0, "--version": 0, "mistyped": 2, "run --help": 0, "dashboard --help": 0, "run --mistyped": 2}
+SMALL = {"runs": 0, "status": 1, "calls": 0, "gateway token list": 0, "judge list": 0, "completion bash": 0}
+SMALL |= {"show demo-hasty": 0, "judge check quality": 0}
 LOG = ["calls", "calls --last 5", "calls --totals", "calls --token t3 --since 24h --totals", "gateway token list"]
 
 
@@ -47,9 +51,20 @@ def report(what, work, rounds):
     print(f"{statistics.median(seconds):7.3f} s  {what}", flush=True)
 
 
-def start_gateway(project):
-    with serving(project, "--provider", "openai", "--key", "OPENAI_API_KEY"):
-        pass
+def report_commands(project, codes):
+    for words, code in codes.items():
+        report(f"hemra {words}", lambda words=words, code=code: project.hemra(*words.split(), code=code), 5)
+
+
+def report_gateway(project, what):
+    peaks = []
+
+    def start():
+        with serving(project, "--provider", "openai", "--key", "OPENAI_API_KEY") as gateway:
+            peaks.append(gateway.peak_megabytes())
+
+    report(f"the gateway's start, with {what} in its log", start, 3)
+    print(f"{max(peaks):7.0f} MB its peak memory by then", flush=True)
 
 
 def main():
@@ -58,9 +73,12 @@ def main():
     calls = parser.parse_args().calls
     with tempfile.TemporaryDirectory() as folder, instant_provider() as provider:
         project = Project(Path(folder), provider)
-        for words, code in HELP.items():
-            report(f"hemra {words}", lambda words=words, code=code: project.hemra(*words.split(), code=code), 7)
-        report("the gateway's start, with no call in its log", lambda: start_gateway(project), 3)
+        report_commands(project, HELP)
+        project.hemra("demo")
+        project.judge()
+        report_commands(project, SMALL)
+        shutil.rmtree(project.store)
+        report_gateway(project, "no call")
         store = Store(project.store)
         for number in range(10):
             add_token(store, f"t{number}", max_calls=10**8, max_cost=10**6)
@@ -70,7 +88,7 @@ def main():
         assert f"\n{calls:,} calls" in project.hemra("calls").stdout
         for words in LOG:
             report(f"hemra {words}", lambda words=words: project.hemra(*words.split()), 3)
-        report("the gateway's start", lambda: start_gateway(project), 3)
+        report_gateway(project, f"{calls:,} calls")
 
 
 if __name__ == "__main__":

@@ -144,10 +144,6 @@ def report(what, figures, shape, target):
     print(f"{what}: {shown}{ratio}", flush=True)
 
 
-def peak_kilobytes(process):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-
-
 async def hold_streams():
     """Each stream has a 100 KB request, and stays open after 100 KB of its reply, until all have come that far."""
     *opening, stop, usage, done = events("chat", ["word "] * 1000)
@@ -182,9 +178,9 @@ async def hold_streams():
                 calls.create_task(call(number, gateway))
             await all_open.wait()
             may_end.set()
-        peak = peak_kilobytes(gateway.process)
+        peak = gateway.peak_megabytes()
         assert [call["outcome"] for call in gateway.calls(STREAMS)] == ["answered"] * STREAMS
-    print(f"peak memory with {STREAMS:,} open streams: HEMRA {peak / 1024:.0f} MB; target at most 200")
+    print(f"peak memory with {STREAMS:,} open streams: HEMRA {peak:.0f} MB; target at most 200")
 
 
 def main():

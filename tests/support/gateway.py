@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import re
 import socket
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from .project import eventually
@@ -50,6 +52,9 @@ class Gateway:
 
     def get(self, path):
         return self.post(None, None, path, "GET")
+
+    def peak_megabytes(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
 
     def connect(self):
         return socket.create_connection(self.address, timeout=60)
