@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..store.columns import Measure
-from .arrays import Flags, Floats, Integers, Sets, ranges
+from .arrays import Flags, Floats, Integers, Sets, counts, ranges, sums
+from .scores import Measures
 from .sheets import Values
 from .spool import Spool
 
@@ -82,3 +83,50 @@ class Family(NamedTuple):
         order = self.spooled_as
         for slots in self.spool:
             yield slots._replace(first=slots.first[order], size=slots.size[order], paired_size=slots.paired_size[order])
+
+
+class FamilyBuilder:
+    """Adds up the parts of a family. A scale is stretched to hold any value that lies outside it."""
+
+    def __init__(self, measures: Measures, sides: int, scale: tuple[float, float]) -> None:
+        size = len(measures.items)
+        self._measures, self._scale = measures, scale
+        self._spool = Spool[Slots]()
+        self._low, self._high = (np.full(size, end, float) for end in scale)
+        self._slots, self._paired = np.zeros((2, size), np.int64)
+        self._judged, self._missing = np.zeros((2, sides, size), np.int64)
+        self._sums = np.zeros((sides, size))
+
+    def add(self, slots: Slots) -> None:
+        self._spool.append(slots)
+        self._slots += slots.size
+        self._paired += slots.paired_size
+        paired = np.flatnonzero(slots.paired)
+        for side in range(len(slots.sums)):
+            self._sums[side] += sums(slots.means(side, paired), slots.paired_size)
+            self._judged[side] += counts(slots.judged[side], slots.size)
+            self._missing[side] += counts(slots.missing[side], slots.size)
+        outside = slots.values.taken((slots.values.value < self._scale[0]) | (slots.values.value > self._scale[1]))
+        measure = np.searchsorted(slots.first + slots.size, outside.slot, side="right")
+        np.minimum.at(self._low, measure, outside.value)
+        np.maximum.at(self._high, measure, outside.value)
+
+    def family(self) -> Family | None:
+        """Of the measures that have slots. Criteria of a single task come last."""
+        order, known = np.flatnonzero(self._slots), self._measures
+        if not len(order):
+            return None
+        order = order[np.argsort(((self._slots == 1) & known.are("criterion"))[order], kind="stable")]
+        return Family(
+            measures=[known.items[number] for number in order.tolist()],
+            keys=known.keys[order],
+            low=self._low[order],
+            high=self._high[order],
+            slot_count=self._slots[order],
+            paired_count=self._paired[order],
+            means=(self._sums / np.maximum(self._paired, 1))[:, order],
+            judged=self._judged[:, order],
+            missing=self._missing[:, order],
+            spool=self._spool,
+            spooled_as=order,
+        )

@@ -11,7 +11,8 @@ from .arrays import Floats, Integers
 from .histogram import Histogram, histogram
 from .outline import Cell
 from .pairing import Omissions, Pairing
-from .samples import UNIT, Sampler
+from .samples import UNIT, family_of
+from .sheets import Sheets
 from .spool import Spool
 from .summary import CellSummary, CellTally
 from .table import parts
@@ -71,7 +72,7 @@ class _Profiler:
         self._cell = cell
         self._judge = judge
         self._name = judge.name if judge else None
-        self._criteria = Sampler([cell], self._name, "criterion")
+        self._criteria = Sheets([cell], self._name, "criterion")
         self._scores = Spool[Floats]()
         self._flagged = 0
         self._lowest: list[tuple[float, int, int]] = []
@@ -94,7 +95,7 @@ class _Profiler:
         if self._name:
             judged = summary.judges[self._name]
             mean = Mean(judged.mean, judged.scored, judged.total)
-        if family := self._criteria.family():
+        if family := family_of(self._criteria)[0]:
             total = family.judged[0] + family.missing[0]
             criteria = Criteria(family.measures, family.keys, family.means[0], family.judged[0], total)
         spread = histogram(self._scores, self._judge.score_range if self._judge else UNIT)

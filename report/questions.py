@@ -24,7 +24,8 @@ from .pairing import (
     Pairing,
     Unpaired,
 )
-from .samples import UNIT, Sampler
+from .samples import UNIT, family_of
+from .sheets import Sheets
 from .table import CellTable, parts
 from .tables import Tables
 
@@ -116,19 +117,20 @@ def _applied(cells: Sequence[Cell], name: str | None) -> list[JudgeApplied]:
 def _sample(cells: Sequence[Cell], pairings: Iterable[Pairing], omissions: Omissions, question: Question) -> Sample:
     kinds = [] if question.criteria else ["score", "dimension"]
     kinds += ["criterion"] if question.criteria or question.judge else []
-    samplers = {kind: Sampler(cells, question.judge, kind) for kind in kinds}
+    sheets = [Sheets(cells, question.judge, kind) for kind in kinds]
     spent = [[MeanOverTasks() for _ in _SPENT] for _ in cells]
     for pairing in (pairing for pairing in pairings if pairing.kept.any()):
-        for sampler in samplers.values():
-            sampler.add(pairing)
+        for own in sheets:
+            own.add(pairing)
         _add_spending(pairing, spent)
     scale = next((judge.score_range for judge in _applied(cells, question.judge)), UNIT)
     families, unpaired = list[Family](), omissions.listed()
-    for kind, sampler in samplers.items():
-        is_ranked_by_reward = len(families) == 1 and len(cells) > 2 and not question.judge
-        if not is_ranked_by_reward:
-            families += filter(None, [sampler.family(scale if kind == "score" else UNIT)])
-            unpaired += sampler.omissions.listed()
+    for own in sheets:
+        family, unused = family_of(own, scale if own.kind == "score" else UNIT)
+        families += [family] if family else []
+        unpaired += unused
+        if family and len(cells) > 2 and not question.judge:
+            break  # A ranking by the reward leaves its dimensions out.
     agents = [Effort(cell.name, *(mean.value for mean in means)) for cell, means in zip(cells, spent, strict=True)]
     return Sample(cells, families, unpaired, agents)
 

@@ -1,14 +1,16 @@
-"""The values of one part of a pairing, gathered by measure, task and side."""
+"""The values of a pairing, a part at a time, gathered by measure, task and side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..store.columns import Measure
+from ..store.columns import Measure, key
 from .arrays import Flags, Floats, Integers, numbered
+from .outline import Cell
 from .pairing import Pairing
-from .scores import Entries
+from .scores import Entries, Measures
+from .spool import Spool
 
 
 class Values(NamedTuple):
@@ -43,7 +45,53 @@ class Sheet(NamedTuple):
     values: Values
 
 
-def gather(pairing: Pairing, judge: str | None, measures: dict[int, Measure], entries: Entries) -> Sheet:
+class Sheets:
+    """One for each part of a pairing: the overall score, the dimensions or the criteria, by one kind of judge."""
+
+    def __init__(self, cells: Sequence[Cell], judge: str | None, kind: str) -> None:
+        self.cells = cells
+        self.kind = kind
+        self._judge = judge
+        self._spool = Spool[Sheet]()
+        self._measures: dict[int, Measure] = {}
+        self._ranks: dict[int, tuple[int, int]] = {}
+        """For each measure: the first side that has it, and its number in that side's run."""
+
+    def __iter__(self) -> Iterator[Sheet]:
+        return iter(self._spool)
+
+    def add(self, pairing: Pairing) -> None:
+        measures, entries = self._overall(pairing) if self.kind == "score" else self._each(pairing)
+        self._measures |= measures
+        self._spool.append(_gather(pairing, self._judge, measures, entries))
+
+    def measures(self) -> Measures:
+        """In the rubric's order."""
+        return Measures({one: self._measures[one] for one in sorted(self._measures, key=self._ranks.__getitem__)})
+
+    def _overall(self, pairing: Pairing) -> tuple[dict[int, Measure], Entries]:
+        values, measure = pairing.outcome(self._judge, "score"), Measure("score", self._judge or "reward")
+        trials = np.flatnonzero(pairing.kept & ~np.isnan(values))
+        self._ranks[key(measure)] = (0, 0)
+        entries = Entries(trials, np.zeros(len(trials), np.int64), values[trials])
+        return {key(measure): measure} if len(trials) else {}, entries
+
+    def _each(self, pairing: Pairing) -> tuple[dict[int, Measure], Entries]:
+        measures, numbers, sides = dict[int, Measure](), dict[int, int](), []
+        for side, table in enumerate(pairing.sides):
+            trials, scores = np.flatnonzero(pairing.kept & (pairing.side == side)), table.scores(self._judge)
+            own, known = scores.entries(pairing.position[trials], self.kind), scores.measures()
+            present, renumbered = own.present(), np.zeros(len(known.items), np.int64)
+            keys = known.keys[present].tolist()
+            for one, number in zip(keys, present.tolist(), strict=True):
+                measures[one] = known.items[number]
+                self._ranks[one] = min(self._ranks.get(one, (side, number)), (side, number))
+            renumbered[present] = [numbers.setdefault(one, len(numbers)) for one in keys]
+            sides.append((trials[own.trial], renumbered[own.measure], own.value))
+        return measures, Entries(*map(np.concatenate, zip(*sides, strict=True)))
+
+
+def _gather(pairing: Pairing, judge: str | None, measures: dict[int, Measure], entries: Entries) -> Sheet:
     """`entries` are of the trials that the pairing kept, and number the measures in the order given."""
     sides, tasks = len(pairing.sides), pairing.task_count
     side, is_valued = pairing.side[entries.trial], ~np.isnan(entries.value)
