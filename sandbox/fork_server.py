@@ -1,6 +1,6 @@
 """The fork server: PID 1 of an outer namespace, with the engine imported, forking one sandbox per order.
 
-It is started by exec with an empty environment and never reads a sandbox's stream, so no key or evidence
+It is started by exec with no variable but LD_LIBRARY_PATH and never reads a sandbox's stream, so no key or evidence
 is ever in the memory that sandboxes inherit. When the host goes it exits, and the kernel kills the rest.
 """
 

@@ -45,6 +45,8 @@ class LocalSandboxes:
             raise SandboxError("it needs Linux")
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         places = (Path(__file__).parents[1], Path(msgspec.__file__).parents[1], sys.prefix)
+        # Without it, some Pythons cannot find their own library: a computing centre's modules, or one that was moved.
+        linker = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         with theirs:
             process = await anyio.open_process(
                 [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP, *places],
@@ -52,7 +54,7 @@ class LocalSandboxes:
                 stdout=subprocess.DEVNULL,
                 stderr=None,
                 cwd="/",
-                env={},
+                env=linker,
                 start_new_session=True,
             )
         self._server = process, ours
