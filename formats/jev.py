@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from .rubric import Criterion
+from .rubric_tables import Criterion
 from .verdicts import Failed, Vote
 
 WINDOW_TOKENS = 32_000

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from .errors import InputError, suggest
 from .places import RUBRIC
-from .rubric import Checks, Group, JudgeFile, ModelJudge, RewardFile
+from .rubric import Checks, Group, ModelJudge
 from .rubric_judges import complete_judge
 from .rubric_rules import check_rules
+from .rubric_tables import JudgeFile, RewardFile
 from .settings import convert, decode_text, parse_toml
 
 MAX_RUBRIC_BYTES = 64 << 20

@@ -3,7 +3,8 @@
 import re
 
 from .agents import AGENTS
-from .rubric import GUARD, JEV_PROVIDER, JudgeTable, ModelJudge
+from .rubric import JEV_PROVIDER, ModelJudge
+from .rubric_tables import GUARD, JudgeTable
 
 # The names that LiteLLM, and so rewardkit, takes without a provider.
 _BARE_MODELS = {"anthropic": r"claude-", "openai": r"gpt-|chatgpt-|o\d"}

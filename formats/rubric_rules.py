@@ -4,7 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from .errors import InputError, suggest
-from .rubric import Group, RewardRule
+from .rubric import Group
+from .rubric_tables import RewardRule
 
 
 def check_rules(folder: Path, group: Group) -> None:

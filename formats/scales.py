@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from .rubric import Checks, Criterion, Group, ModelJudge
+from .rubric import Checks, Group, ModelJudge
+from .rubric_tables import Criterion
 
 Choices = tuple[tuple[str, float], ...]
 """Each answer's words, and the value that it earns."""

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..formats.rubric import Criterion
+from ..formats.rubric_tables import Criterion
 from ..formats.strict_json import decode_strict
 from ..formats.verdicts import Failed, Vote
 from .credentials import redacted

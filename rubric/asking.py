@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..formats.completions import build_request, read_text
 from ..formats.frames import MAX_REQUEST_BYTES, ModelCall, ModelReply
 from ..formats.providers import PROVIDERS, Api, split_model
-from ..formats.rubric import JEV_PROVIDER, Criterion, ModelJudge
+from ..formats.rubric import JEV_PROVIDER, ModelJudge
+from ..formats.rubric_tables import Criterion
 from ..formats.verdicts import EvidenceItem, Failed, Vote
 from .answers import read_votes
 from .fitting import Bundle, fit

@@ -1,4 +1,4 @@
-"""Criteria written in Python: loads a rubric's files and collects the checks that they register."""
+"""Criteria written in Python: the `rewardkit` package that a rubric imports, and the checks that it registers."""
 
 import inspect
 import sys

@@ -18,7 +18,7 @@ from .scoring import Graded, rewards
 from .votes import settle
 
 if TYPE_CHECKING:
-    from .checks import Loaded
+    from .loading import Loaded
 
 
 def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str, Graded]:
@@ -35,7 +35,7 @@ def grade(root: Group, scene: Scene, loaded: "Loaded | None" = None) -> dict[str
             questions += (Question(judge, batch, model, bundle) for model in judge.voters)
     # The modules for code are slow to import, and most rubrics have none.
     if loaded is None and root.has_python:
-        from .checks import load_checks
+        from .loading import load_checks
 
         loaded = load_checks(root, scene.folder)
 

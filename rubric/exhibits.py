@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from ..formats.errors import InputError
 from ..formats.images import MAX_IMAGES, MAX_IMAGES_BYTES, TOO_MANY
 from ..formats.places import PLACES, absolute, relocate
-from ..formats.rubric import Criterion, Group, JudgeTable
+from ..formats.rubric import Group
+from ..formats.rubric_tables import Criterion, JudgeTable
 from ..formats.verdicts import Failed
 from .blocks import Block, left_out
 from .fitting import Bundle

@@ -10,7 +10,8 @@ from ..formats.agents import AGENTS, installed_program
 from ..formats.frames import Brief, FromGuest, ModelReply, Tunnel, Verdict
 from ..formats.places import RUBRIC
 from ..formats.providers import PROVIDERS
-from ..formats.rubric import Group, JudgeTable
+from ..formats.rubric import Group
+from ..formats.rubric_tables import JudgeTable
 from ..formats.trial_folder import printable
 from ..formats.verdicts import EvidenceItem, Failed
 from .engine import conclude, grade

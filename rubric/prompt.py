@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 from ..formats.completions import Image, Prompt
-from ..formats.rubric import Criterion
+from ..formats.rubric_tables import Criterion
 
 _ROLE = """\
 You grade one attempt that an AI agent made at a task. Decide each criterion on its own, from the \

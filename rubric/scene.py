@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from ..formats.frames import Brief, ModelCall, ModelReply
-from ..formats.rubric import JudgeTable
+from ..formats.rubric_tables import JudgeTable
 
 
 class Models(Protocol):

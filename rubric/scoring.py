@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from ..formats.rubric import Checks, Group, ModelJudge, RewardRule, Scoring
+from ..formats.rubric import Checks, Group, ModelJudge
+from ..formats.rubric_tables import RewardRule, Scoring
 from ..formats.verdicts import CriterionResult, Failed
 from .asking import Ballot
 

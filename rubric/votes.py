@@ -1,6 +1,7 @@
 """Settles a criterion from its votes."""
 
-from ..formats.rubric import Criterion, ModelJudge
+from ..formats.rubric import ModelJudge
+from ..formats.rubric_tables import Criterion
 from ..formats.verdicts import CriterionResult, Vote
 
 

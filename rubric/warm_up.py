@@ -9,7 +9,8 @@ from types import ModuleType
 import msgspec
 
 from ..formats.frames import Brief, ModelCall, ModelReply, encode_frame
-from ..formats.rubric import Criterion, Group, JudgeTable, ModelJudge, Scoring
+from ..formats.rubric import Group, ModelJudge
+from ..formats.rubric_tables import Criterion, JudgeTable, Scoring
 from .engine import conclude, grade
 from .scene import Scene
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...formats.providers import Api
-from ...formats.rubric import JudgeTable
+from ...formats.rubric_tables import JudgeTable
 from ..scene import AgentAccess
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from ...formats.errors import HemraError
 from ...formats.places import PLACES, absolute, is_under, relocate
 from ...formats.providers import Api
-from ...formats.rubric import Criterion, JudgeTable, ModelJudge
+from ...formats.rubric import ModelJudge
+from ...formats.rubric_tables import Criterion, JudgeTable
 from ...formats.verdicts import Failed, Vote
 from ..answers import read_votes
 from ..asking import MAX_ANSWERS, Ballot
@@ -16,17 +17,14 @@ from ..credentials import redacted
 from ..isolation import private_copy
 from ..processes import Finished, run_program
 from ..prompt import answer_schema, build_agent_prompt
+from ..reading import TITLES
 from ..scene import Scene
 from ..threads import map_at_once
 from . import claude_code, codex
 from .interface import Errand
 
 _CLIS = {"claude-code": claude_code, "codex": codex}
-_MEANINGS = {
-    PLACES["instruction"]: "the task given to the agent",
-    PLACES["output"]: "the agent's last message",
-    PLACES["artifacts"]: "the files that the agent handed in",
-}
+_MEANINGS = TITLES | {PLACES["artifacts"]: "the files that the agent handed in"}
 _MAX_GAPS_LISTED = 50
 
 

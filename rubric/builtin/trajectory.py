@@ -3,15 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...formats.atif import Trajectory
-from ...formats.jsonfile import Unreadable
+from ...formats.jsonfile import Unreadable, decode_json
 from ...formats.places import PLACES
-from ..reading import read_trajectory
-from .parsing import check_size
+from .parsing import parsed
 
 Result = dict[str, Any]
 
@@ -50,22 +48,15 @@ def _check(workspace: Path, path: str, score: Callable[[_Tally], float]) -> Resu
     # rewardkit starts a relative path in the current folder, which in a sandbox is the workspace.
     file = os.path.abspath(path) if os.path.lexists(path) else workspace / path
     try:
-        return {"score": score(_tally(str(file), _stamp(file)))}
+        if (tally := parsed(Path(file), _tally)) is None:
+            raise Unreadable("is not a file that can be read")
     except Unreadable as error:
         return {"score": False, "reasoning": f"the trajectory {file} {error}"}
+    return {"score": score(tally)}
 
 
-def _stamp(file: str | Path) -> object:
-    if not os.path.exists(file):
-        return None
-    status = os.stat(file)
-    check_size(file, status.st_size)
-    return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-@lru_cache(8)
-def _tally(file: str, stamp: object) -> _Tally:
-    trajectory = read_trajectory(file)
+def _tally(data: bytes) -> _Tally:
+    trajectory = decode_json(data, Trajectory)[0]
     return _Tally(sum(step.source == "agent" for step in trajectory.steps), Counter(_tools_called(trajectory)))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.agents import AGENTS
 from ...formats.errors import InputError
 from ...formats.providers import PROVIDERS
-from ...formats.rubric import JudgeTable
+from ...formats.rubric_tables import JudgeTable
 from ..agents.codex import SUBSCRIPTION_VARIABLE
 from ..credentials import without_secrets
 from ..processes import run_program

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from ...formats.rubric import Checks, Criterion, Group, ModelJudge, RewardRule
+from ...formats.rubric import Checks, Group, ModelJudge
+from ...formats.rubric_tables import Criterion, RewardRule
 from ...formats.usage import read_usage
 from ...formats.verdicts import CriterionResult, Vote
 from ..fitting import merge_evidence

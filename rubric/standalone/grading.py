@@ -23,7 +23,7 @@ from .setting import Setting, set_scene
 from .witness import call_witness
 
 if TYPE_CHECKING:
-    from ..checks import Loaded
+    from ..loading import Loaded
 
 T = TypeVar("T")
 Warn = Callable[[str], None]
@@ -115,7 +115,7 @@ def _load_all(folders: list[Path]) -> dict[Path, Group]:
 def _load_python(folder: Path, root: Group, warn: Warn) -> "Loaded | None":
     if not root.has_python:
         return None
-    from ..checks import load_checks
+    from ..loading import load_checks
 
     loaded = load_checks(root, str(folder))
     for warning in loaded.warnings:

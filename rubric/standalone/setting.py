@@ -9,7 +9,8 @@ from ...formats.errors import InputError
 from ...formats.frames import Brief, ModelCall, ModelReply
 from ...formats.jev import WINDOW_TOKENS
 from ...formats.places import WORKSPACE, absolute, is_under
-from ...formats.rubric import JudgeTable, ModelJudge
+from ...formats.rubric import ModelJudge
+from ...formats.rubric_tables import JudgeTable
 from ..scene import AgentAccess, Models, Scene
 
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hemra.formats.rubric import Criterion, JudgeTable, ModelJudge, Scoring
+from hemra.formats.rubric import ModelJudge
+from hemra.formats.rubric_tables import Criterion, JudgeTable, Scoring
 from hemra.formats.verdicts import Failed, Vote
 from hemra.rubric.answers import read_votes
 from hemra.rubric.votes import settle

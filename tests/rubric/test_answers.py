@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from hemra.formats.rubric import Criterion
+from hemra.formats.rubric_tables import Criterion
 from hemra.formats.verdicts import Failed
 from hemra.rubric.answers import read_votes
 
