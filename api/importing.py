@@ -7,7 +7,9 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ import msgspec
 from ..formats.errors import InputError
 from ..formats.jobs import LINES_SUFFIXES, Job, subfolders
 from ..formats.launched import RECORDED
-from ..formats.scratch import DiskDict, Scratch
+from ..formats.scratch import DiskDict
 from ..formats.transcripts import Transcript, read_lines
 from ..gateway.keys import keys_at_hand, known_keys
 from ..sandbox.interface import Note
@@ -66,18 +68,23 @@ class Importer:
         home = self._home(plan, job, is_named)
         stored, folder = (store.log_path(plan.name).resolve().with_name(home) for store in (self._store, self._target))
         redactor = known_keys(keys_at_hand(use.judge for use in plan.judges.values()))
-        trials, names, problems = plan.scratch.dict(), plan.scratch.dict(), list[str]()
-        for name, transcript in self._read(job, plan.scratch, problems):
+        names: DiskDict[int] = plan.scratch.dict()
+        problems: list[str] = []
+
+        def keep(name: str, transcript: Transcript) -> str:
             files = {file: data and redactor.data(data) for file, data in _files(f"{home}/{name}", transcript).items()}
-            is_stored = all(_held(f"{stored}/{name}/{file}") == data for file, data in files.items())
-            trials[f"{stored if is_stored else folder}/{name}"] = names[name] = None
-            for file, data in () if is_stored else files.items():
-                _write(folder / name / file, data)
+            if all(_holds(f"{stored}/{name}/{file}", data) for file, data in files.items()):
+                return f"{stored}/{name}"
+            for file, data in files.items():
+                _write(f"{folder}/{name}/{file}", data)
+            return f"{folder}/{name}"
+
+        trials = plan.scratch.distinct(keep(_numbered(name, names), it) for name, it in self._read(plan, job, problems))
         problems = [redactor.text(problem) for problem in problems]
         if not trials:
             first = f" The first problem: {problems[0]}" if problems else ""
             raise InputError(f"{job.folder}: holds no transcript that can be judged.{first}")
-        _write(folder / _SOURCE, os.fsencode(job.folder))
+        _write(f"{folder}/{_SOURCE}", os.fsencode(job.folder))
         for stale in plan.scratch.distinct(trial for trial in subfolders(folder) if trial not in trials):
             shutil.rmtree(stale)
         self.problems += problems
@@ -87,12 +94,11 @@ class Importer:
             self._note(f"Left out: {len(problems) - _PROBLEMS_SHOWN:,} more, which --json lists.")
         return job._replace(trials=trials, home=home, imported=names)
 
-    def _read(self, job: Job, scratch: Scratch, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
-        """Each transcript with the name of its trial. Equal ones are separate attempts."""
+    def _read(self, plan: Plan, job: Job, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
+        """Each transcript with the name of its trial."""
         source = Path(job.folder)
-        copies: DiskDict[int] = scratch.dict()
         is_lines = source.suffix.lower() in LINES_SUFFIXES and not source.is_dir()
-        for found in read_lines(source) if is_lines else read_atif(source, scratch):
+        for found in read_lines(source) if is_lines else read_atif(source, plan.scratch):
             if self._is_interrupted and self._is_interrupted():
                 raise KeyboardInterrupt
             if isinstance(found, InputError):
@@ -100,25 +106,42 @@ class Importer:
                 continue
             # No judge sees the reward, so a change to it must not be paid for.
             digest = _hash(found._replace(rewards=None))[:12]
-            name = f"{re.sub(r'[^A-Za-z0-9]+', '-', found.task)[:40].strip('-') or 'task'}__{digest}"
-            copies[name] = copy = copies.get(name, 0) + 1
-            yield name if copy == 1 else f"{name}-{copy}", found
+            yield f"{re.sub(r'[^A-Za-z0-9]+', '-', found.task)[:40].strip('-') or 'task'}__{digest}", found
 
     def _home(self, plan: Plan, job: Job, is_named: bool) -> str:
         """The name of the source's folder in its run. A source that has moved keeps its own."""
         runs = (store.log_path(plan.name).parent for store in (self._store, self._target))
-        marks = {mark.parent.name: mark for run in runs for mark in run.glob(f"{_PREFIX}*/{_SOURCE}")}
+        homes = (home for run in runs for home in run.glob(f"{_PREFIX}*"))
+        marks = {home.name: home / _SOURCE for home in homes if (home / _SOURCE).exists()}
         sources = {home: os.fsdecode(mark.read_bytes()) for home, mark in marks.items()}
         for home, source in sources.items():
             if source == job.folder:
                 return home
         for home in (home for home, source in sources.items() if not os.path.exists(source)):
-            if any(marks[home].with_name(name).is_dir() for name, _ in self._read(job, plan.scratch, [])):
+            if any(marks[home].with_name(name).is_dir() for name, _ in self._read(plan, job, [])):
                 return home
         if sources and not is_named:
             fix = "give this one its own with --name, or add it to that run with the same --name"
             raise InputError(f"{job.folder}: the run name {plan.name!r} is taken by {min(sources.values())}; {fix}")
         return f"{_PREFIX}{len(sources) + 1}"
+
+
+@contextmanager
+def temporary_store() -> Iterator[Store]:
+    """For a dry run's trials."""
+    with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
+        try:
+            yield Store(Path(folder))
+        finally:  # One at a time: to remove their folder is to hold a list of them all.
+            for home in Path(folder).glob(f"runs/*/{_PREFIX}*"):
+                for trial in subfolders(home):
+                    shutil.rmtree(trial)
+
+
+def _numbered(name: str, names: DiskDict[int]) -> str:
+    """Equal transcripts are separate attempts. `names` has each name so far, and how many bore it."""
+    names[name] = copy = names.get(name, 0) + 1
+    return name if copy == 1 else _numbered(f"{name}-{copy}", names)
 
 
 def _files(identity: str, transcript: Transcript) -> dict[str, bytes | None]:
@@ -142,21 +165,26 @@ def _files(identity: str, transcript: Transcript) -> dict[str, bytes | None]:
     }
 
 
-def _held(path: str) -> bytes | None:
+def _holds(path: str, data: bytes | None) -> bool:
+    if data is None:
+        return not os.access(path, os.F_OK)
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read()
+            return file.read(len(data) + 1) == data
     except FileNotFoundError:
-        return None
+        return False
 
 
-def _write(path: Path, data: bytes | None) -> None:
+def _write(path: str, data: bytes | None) -> None:
     """Leaves alone a file that is right already, since a run goes by files' times to see what has changed."""
+    if _holds(path, data):
+        return
     if data is None:
-        path.unlink(missing_ok=True)
-    elif _held(str(path)) != data:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        os.unlink(path)
+    else:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(data)
 
 
 def _hash(value: Any) -> str:

@@ -1,8 +1,8 @@
 """Judges runs, or carries on with them."""
 
 import os
-import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,10 +58,9 @@ def _import_and_run(
 ) -> RunResult:
     if not any(job.is_transcripts for plan in plans for job in plan.jobs):
         return _run_plans(store, plans, options, observer)
-    from .importing import Importer
+    from .importing import Importer, temporary_store
 
-    with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
-        target = Store(Path(folder)) if options.is_rehearsal else store
+    with temporary_store() if options.is_rehearsal else nullcontext(store) as target:
         importer = Importer(store, target, observer.note, observer.is_interrupted)
         result = _run_plans(store, [importer.fill(plan, is_named=is_named) for plan in plans], options, observer)
     result.left_out = importer.problems

@@ -73,7 +73,7 @@ def read_lines(path: Path) -> Iterator[Transcript | InputError]:
     try:
         if path.stat().st_size > MAX_SOURCE_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_SOURCE_BYTES >> 30} GB; split it")
-        with path.open("rb") as file:
+        with path.open("rb", buffering=256 << 10) as file:
             for number, raw in enumerate(_lines(file), 1):
                 try:
                     if raw.strip(b" \t\r\n\xef\xbb\xbf"):

@@ -93,7 +93,7 @@ def most_objects(run, monkeypatch):
         ("jobs/large", {"name": None, "limit": 10_000, "task_globs": ["task-*"]}),
         ("jobs/large", {"judges": ["quality"], "limit": 1, "dry_run": True}),
         ("lines.jsonl", {}),
-        ("atif", {}),
+        ("atif", {"dry_run": True}),
     ],
 )
 def test_memory_does_not_grow_with_the_trials(run, most_objects, inputs, source, options):
