@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ..formats.errors import suggest
 from ..formats.jsonfile import Unreadable
 from .blocks import Block
 from .builtin import commands, data, files, images, trajectory, web, workbooks
@@ -47,6 +48,7 @@ class Registry:
         self._uncalled: set[str] = set()
         self._package = package = types.ModuleType("rewardkit")
         vars(package).update(__path__=[], criterion=self._criterion, format_trajectory=_format_trajectory)
+        vars(package)["__getattr__"] = self._unknown
         for name in ("criteria", "session", "trajectory"):
             setattr(package, name, package)
             sys.modules[f"rewardkit.{name}"] = package
@@ -69,6 +71,10 @@ class Registry:
     def uncalled(self) -> list[str]:
         """The criteria that the last file defined and neither used nor shared."""
         return sorted(self._uncalled)
+
+    def _unknown(self, name: str) -> NoReturn:
+        known = (one for one in vars(self._package) if not one.startswith("_"))
+        raise AttributeError(name if name.startswith("_") else f"rewardkit has no {name!r}; {suggest(name, known)}")
 
     def _criterion(
         self, function: Function | None = None, *, description: str | None = None, shared: bool = False

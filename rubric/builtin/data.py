@@ -56,7 +56,7 @@ class _Table:
         import csv
 
         csv.field_size_limit(MAX_READ_BYTES)
-        self._lines = io.StringIO(data.decode("utf-8", "surrogateescape"), newline="")
+        self._lines = io.StringIO(data.decode("utf-8-sig", "surrogateescape"), newline="")
         self._rows: Iterator[Any] = csv.reader(self._lines)
         if has_header:  # Rows then count from the one after it.
             self._rows = csv.DictReader(self._lines, next(self._rows, []))
@@ -114,7 +114,7 @@ def _check_syntax(query: str) -> None:
 
 def _json(data: bytes) -> Any:
     try:
-        return json.loads(data.decode("utf-8", "surrogateescape"))
+        return json.loads(data.decode("utf-8-sig", "surrogateescape"))
     except (ValueError, RecursionError):
         return _NOTHING
 

@@ -20,6 +20,11 @@ def with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def _bare(text: str) -> str:
+    """Without what an editor or a spreadsheet may have added."""
+    return text.removeprefix("\ufeff").strip()
+
+
 def has_match(pattern: str, text: str) -> bool:
     fix = "simplify the pattern: repeats inside repeats, or a leading .*, are the usual cause"
     return time_limits.within(time_limits.SEARCH_SECONDS, lambda: bool(re.search(pattern, text)), "the search", fix)
@@ -50,16 +55,13 @@ def file_contains_regex(workspace: Path, path: str, pattern: str) -> bool:
 def file_matches(workspace: Path, path: str, expected: str) -> bool:
     """{path} is the expected text"""
     content = read_text(workspace / path)
-    return content is not None and content.strip() == expected.strip()
+    return content is not None and _bare(content) == _bare(expected)
 
 
 def files_equal(workspace: Path, path1: str, path2: str) -> bool:
     """{path1} and {path2} are the same"""
     first, second = (read_text(workspace / path) for path in (path1, path2))
-    if first is None or second is None:
-        return False
-    # One is often the rubric's own, saved by an editor that adds a byte-order mark.
-    return first.removeprefix("\ufeff").strip() == second.removeprefix("\ufeff").strip()
+    return first is not None and second is not None and _bare(first) == _bare(second)
 
 
 def diff_ratio(workspace: Path, path: str, expected: str) -> float:
@@ -68,7 +70,7 @@ def diff_ratio(workspace: Path, path: str, expected: str) -> float:
 
     if (content := read_text(workspace / path)) is None:
         return 0.0
-    matcher = SequenceMatcher(None, content.strip(), expected.strip())
+    matcher = SequenceMatcher(None, _bare(content), _bare(expected))
     return time_limits.within(time_limits.SLOW_WORK_SECONDS, matcher.ratio, "the comparison", "compare shorter texts")
 
 

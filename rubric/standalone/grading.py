@@ -78,6 +78,9 @@ def _grade(rubrics: dict[Path, Group], setting: Setting, logs: Path, warn: Warn)
     for path, judge in judges:
         if judge.settings.kind != "agent" and not judge.named_paths:
             warn(f"{path}: the judge is shown none of the agent's work; add `files` or `atif-trajectory` under [judge]")
+        for named in judge.named_paths if judge.settings.kind != "agent" else ():
+            if "*" in named:
+                warn(f"{path}: {named} is taken as one file's name, not as a pattern; name the files, or their folder")
     for folder, root in rubrics.items():
         check_references(root, scene._replace(folder=str(folder)))
     rewards, details = {}, {}

@@ -31,6 +31,24 @@ def test_what_the_agent_got_wrong_is_a_miss_and_never_a_crash(verifier):
     assert verifier.values() == [1, 1] + [0] * 32
 
 
+def test_a_byte_order_mark_changes_no_value_and_can_still_be_asked_for(verifier):
+    for name, text in {"a.csv": '"id",b\r\n6,7\r\n', "a.json": '{"a": 6}', "a.txt": "6\r\n"}.items():
+        verifier.file(name, text.encode("utf-8-sig"))
+    verifier.checks("""
+        rk.csv_cell_equals("a.csv", 0, "id", "6")
+        rk.json_key_equals("a.json", "a", 6)
+        rk.file_matches("a.txt", "6")
+        rk.diff_ratio("a.txt", "6")
+        rk.file_contains("a.csv", chr(0xFEFF))
+    """)
+    assert verifier.values() == [1] * 5
+
+
+def test_a_misspelt_criterion_gets_a_suggestion(verifier):
+    verifier.checks("rk.file_exist('a')")
+    assert "did you mean 'file_exists'" in verifier.grade(code=1).stderr
+
+
 def test_a_command_is_stopped_with_all_that_it_started(verifier):
     verifier.checks("""
         rk.command_succeeds("sleep 60 & echo $! > pid; wait", timeout=0.5, name="slow")

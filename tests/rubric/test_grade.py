@@ -178,9 +178,9 @@ def test_bad_places_are_refused(verifier):
 
 def test_a_judge_that_is_shown_nothing_gets_a_warning(verifier):
     verifier.model(name="blind.toml")
-    verifier.model('files = ["."]')
-    (warning,) = verifier.grade().stderr.splitlines()
-    assert "blind.toml: the judge is shown none" in warning
+    verifier.model('files = [".", "*.py"]')
+    blind, pattern = verifier.grade().stderr.splitlines()
+    assert "blind.toml: the judge is shown none" in blind and "*.py is taken as one file's name" in pattern
 
 
 def test_fixtures_beside_a_rubric_are_not_read(verifier):
