@@ -3,7 +3,8 @@
     .venv/bin/python benchmarks/scaling.py [CASE...] [--sandbox docker] [--check] [--cpu]
 
 For `hemra grade` and `hemra run` it prints the seconds at both sizes, their ratio, and the largest process's megabytes
-at the large size. Then, at that size, the seconds to repeat the finished run, and rewardkit's if it does the same work.
+at the large size. Then, at that size, the megabytes of the run's log, the seconds to repeat the finished run, and
+rewardkit's if it does the same work.
 """
 
 import argparse
@@ -85,7 +86,8 @@ def time_case(make, provider, options):
             runs.append(bench.run(options.sandbox))
             if scale != SCALES[-1]:
                 continue
-            cells = [growth(*grades), growth(*runs), f"{seconds(bench.run(options.sandbox)):6.2f}"]
+            logged = (bench.project.store / "runs/strong/events.log").stat().st_size / 1e6
+            cells = [growth(*grades), growth(*runs), f"{logged:5.1f}", f"{seconds(bench.run(options.sandbox)):6.2f}"]
             assert not provider.requests, "the finished run was paid for again"
             (row,) = bench.project.export().values()
             assert row["judges"]["quality"]["score"] == rewards["reward"], "hemra run and hemra grade differ"
@@ -106,8 +108,8 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="print CPU time, without a container's, for a busy machine")
     options = parser.parse_args()
     sizes = " tenth  large ratio   MB"
-    print(f"{'':34} | {'hemra grade':24} | {f'hemra run, {options.sandbox}':24} | repeat | rewardkit")
-    print(f"{'':34} | {sizes} | {sizes} |  large |  large   MB" + " |  check" * options.check)
+    print(f"{'':34} | {'hemra grade':24} | {f'hemra run, {options.sandbox}':24} |   log | repeat | rewardkit")
+    print(f"{'':34} | {sizes} | {sizes} |    MB |  large |  large   MB" + " |  check" * options.check)
     with Provider() as provider, docker_engine() if options.sandbox == "docker" else nullcontext():
         provider.script = answer
         for name in options.cases:

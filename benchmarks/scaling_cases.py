@@ -107,6 +107,18 @@ def trajectory(scale):
     return Case(judge(f'atif-trajectory = "{TRAJECTORY}"'), "trajectory", steps=long_story(scale))
 
 
+def calls_on_a_trajectory(scale):
+    """200 calls on a 0.5 MB trajectory"""
+    rubric = judge(f'atif-trajectory = "{TRAJECTORY}"\nmode = "individual"', 20 * scale)
+    return Case(rubric, "trajectory", steps=long_story(1), peer=False)
+
+
+def short_steps(scale):
+    """50,000 short steps, to a model"""
+    steps = [user("Go."), *(agent("Next.", "ls", {"page": n}, "a") for n in range(5000 * scale))]
+    return Case(judge(f'atif-trajectory = "{TRAJECTORY}"'), "trajectory", steps=steps, peer=False)
+
+
 def screenshots(scale):
     """100 images in a trajectory"""
     images = {f"images/{n}.png": noise(200, n) for n in range(10 * scale)}
@@ -155,6 +167,19 @@ def data_criteria(scale):
     return Case(checks(4 * scale, *lines), files=files)
 
 
+def large_data(scale):
+    """60 criteria on 300,000 rows"""
+    rows = 30_000 * scale
+    files = {"a.json": json.dumps([{"id": n, "claim": f"claim {n}"} for n in range(rows)])}
+    files["a.csv"] = "id,claim\n" + "".join(f"{n},claim {n}\n" for n in range(rows))
+    last = f"({rows - 1} - n)"
+    lines = (
+        f'rk.json_path_equals("a.json", f"{{{last}}}.id", {last})',
+        f'rk.csv_cell_equals("a.csv", {last}, "id", str({last}))',
+    )
+    return Case(checks(30, *lines), files=files)
+
+
 def similarity(scale):
     """20 KB diff, 1-megapixel images"""
     text, side = prose(2000 * scale), round(316 * scale**0.5)
@@ -183,6 +208,7 @@ def isolated(scale):
     return Case(rubric, files=many_files(2000 * scale), peer=False)
 
 
-_FOR_MODELS = (batched, individual, panel, jev, trajectory, screenshots, workspace, artifacts, large_file, document)
-_IN_PYTHON = (text_criteria, data_criteria, similarity, trajectory_criteria, code, isolated)
-CASES = {case.__name__: case for case in (*_FOR_MODELS, *_IN_PYTHON)}
+_MANY_CALLS = (batched, individual, panel, jev, calls_on_a_trajectory)
+_MUCH_EVIDENCE = (trajectory, short_steps, screenshots, workspace, artifacts, large_file, document)
+_IN_PYTHON = (text_criteria, data_criteria, large_data, similarity, trajectory_criteria, code, isolated)
+CASES = {case.__name__: case for case in (*_MANY_CALLS, *_MUCH_EVIDENCE, *_IN_PYTHON)}
