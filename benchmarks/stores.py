@@ -9,7 +9,7 @@ from workload import MODEL, answer, write
 
 from hemra.formats.completions import build_request
 from hemra.formats.places import PLACES
-from hemra.formats.rubric import Criterion
+from hemra.formats.rubric_tables import Criterion
 from hemra.formats.scales import Scale
 from hemra.formats.usage import Usage
 from hemra.formats.verdicts import CriterionResult, EvidenceItem, Failed, Scored

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -73,7 +74,6 @@ _Sample = list[tuple[Outline, Scores]]
 
 def newest_version(runs: Sequence[Outline], judge: str) -> str:
     """Runs may be on different versions. This is the one that gave the latest verdict."""
-
     versions = {run.judges[judge].fingerprint for run in runs}
     if len(versions) == 1:
         return versions.pop()
@@ -125,7 +125,7 @@ def calibrate(runs: Sequence[Outline], events: Iterable[LabelEvent], judge: str,
 
 
 def _last_verdict(outline: Outline, judge: str) -> float:
-    at = packed.last_judgment(outline.run, outline.judges[judge].fingerprint)
+    at = packed.last_judgment(outline.run, outline.judges[judge])
     return outline.run.record(at, Judgment).at if at else 0.0
 
 
@@ -170,7 +170,7 @@ def _disagreements(
 ) -> Iterator[Disagreement]:
     for place in np.argsort(-gaps, kind="stable")[:_DISAGREEMENTS].tolist():
         if gaps[place] > _SAME:
-            yield next(_explained(runs, judge, fingerprint, labels[place]))
+            yield from islice(_explained(runs, judge, fingerprint, labels[place]), 1)
 
 
 def _explained(runs: Sequence[Outline], judge: str, fingerprint: str, label: Label) -> Iterator[Disagreement]:

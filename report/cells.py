@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from .arrays import Integers, among
@@ -50,20 +51,16 @@ def short_names(names: Sequence[str]) -> list[str]:
 
 def _adopt_broken(groups: Groups) -> None:
     """A trial that broke early does not say who made it. It still counts against the one cell that it fits."""
-    with_settings = defaultdict(list)
-    for group in groups:
-        with_settings[group[1].settings].append(group)
-    for group in [group for group in groups if group[1].agent is None or group[1].model is None]:
+    by_clues = defaultdict(list)
+    for dataset, setup in groups:
+        if setup.agent is not None:
+            # Under every choice of its facts that a broken trial could know.
+            for clues in product(*({fact or "", ""} for fact in (dataset, *setup))):
+                by_clues[clues].append((dataset, setup))
+    for group in [(dataset, setup) for dataset, setup in groups if setup.agent is None or setup.model is None]:
         dataset, setup = group
-        fitting = [
-            other
-            for other in (with_settings[setup.settings] if setup.settings else groups)
-            if other != group
-            and other in groups
-            and other[1].agent is not None
-            and dataset in ("", other[0])
-            and all(not known or known == theirs for known, theirs in zip(setup, other[1], strict=True))
-        ]
+        clues = tuple(fact or "" for fact in (dataset, *setup))
+        fitting = [other for other in by_clues[clues] if other != group and other in groups]
         if len(fitting) == 1:
             groups[fitting[0]] += groups.pop(group)
 

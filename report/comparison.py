@@ -9,10 +9,10 @@ from .conclusions import conclude, conclude_ranking, why_nothing_pairs
 from .contrasts import Contrasts
 from .differences import Row, Verdict, assess
 from .moves import Move, largest_moves
+from .outline import Cell
 from .pairing import Unpaired
-from .questions import Effort, Question, Sample, find_cells, sample_in_parts
+from .questions import Effort, Question, Sample, sample_in_parts
 from .ranking import Ranking, rank
-from .tables import Tables
 
 __all__ = ["Comparison", "Question", "Standings", "compare", "compare_many", "compare_sample"]
 
@@ -42,8 +42,9 @@ class Standings(Struct):
     conclusion: str
 
 
-def compare(tables: Tables, a: str, b: str, question: Question) -> Comparison:
-    return compare_sample(sample_in_parts(find_cells(tables, (a, b), question), question), question)
+def compare(cells: Sequence[Cell], question: Question) -> Comparison:
+    """`cells` are A and B."""
+    return compare_sample(sample_in_parts(cells, question), question)
 
 
 def compare_sample(sample: Sample, question: Question, focus: str | None = None) -> Comparison:
@@ -74,8 +75,8 @@ def compare_sample(sample: Sample, question: Question, focus: str | None = None)
     )
 
 
-def compare_many(tables: Tables, cells: Sequence[str], question: Question) -> Standings:
-    sample = sample_in_parts(find_cells(tables, cells, question), question)
+def compare_many(cells: Sequence[Cell], question: Question) -> Standings:
+    sample = sample_in_parts(cells, question)
     names = [cell.name for cell in sample.cells]
     ranked = [rank(family, names) for family in sample.families]
     conclusion = why_nothing_pairs(sample.unpaired, question.criteria)

@@ -21,7 +21,7 @@ def report_html(tables: Tables, runs: Sequence[str]) -> str:
     def comparisons(section: Section, criteria: bool = False) -> list[Comparison | Standings]:
         question = Question(section.judge.name if section.judge else None, criteria)
         own = [cells[profile.summary.cell] for profile in section.profiles if profile.mean.judged]
-        return list(_comparisons(tables, own, question))
+        return list(_comparisons(own, question))
 
     written = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     style = (STATIC / "hemra.css").read_text(encoding="utf-8")
@@ -29,12 +29,12 @@ def report_html(tables: Tables, runs: Sequence[str]) -> str:
     return render("report.html", live=False, **context)
 
 
-def _comparisons(tables: Tables, cells: Sequence[Cell], question: Question) -> Iterator[Comparison | Standings]:
+def _comparisons(cells: Sequence[Cell], question: Question) -> Iterator[Comparison | Standings]:
     by_dataset = defaultdict(list)
     for cell in cells:
-        by_dataset[cell.dataset].append(cell.name)
-    for names in by_dataset.values():
-        if len(names) == 2:
-            yield compare(tables, names[0], names[1], question)
-        elif 2 < len(names) <= _MAX_RANKED and not question.criteria:
-            yield compare_many(tables, names, question)
+        by_dataset[cell.dataset].append(cell)
+    for rivals in by_dataset.values():
+        if len(rivals) == 2:
+            yield compare(rivals, question)
+        elif 2 < len(rivals) <= _MAX_RANKED and not question.criteria:
+            yield compare_many(rivals, question)

@@ -1,6 +1,7 @@
 """What one kind of judge made of some trials, as arrays. NaN stands for no number."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -56,6 +57,7 @@ class Scores(NamedTuple):
     value_key: Integers
     value: Floats
     measures: Callable[[], Measures]
+    """Loaded after the values, so that it knows all of theirs even while the run is written."""
 
     @classmethod
     def of(
@@ -77,7 +79,7 @@ class Scores(NamedTuple):
             value_count=counts[rows],
             value_key=values["measure"],
             value=values["value"],
-            measures=measures,
+            measures=cache(measures),
         )
 
     @property

@@ -4,7 +4,8 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from contextlib import suppress
+from typing import IO, Generic, TypeVar
 
 from ..formats.errors import HemraError
 
@@ -25,7 +26,7 @@ class Spool(Generic[T]):
         try:
             if not self._written:
                 self._file = tempfile.TemporaryFile(prefix="hemra-")  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
+                weakref.finalize(self, _discard, self._file)
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
@@ -39,3 +40,9 @@ class Spool(Generic[T]):
         if self._written:
             self._file.seek(0)
             yield from (pickle.load(self._file) for _ in range(self._written))
+
+
+def _discard(file: IO[bytes]) -> None:
+    # Closing tries again to write what a full disk refused.
+    with suppress(OSError):
+        file.close()

@@ -1,14 +1,14 @@
 """A cell's trials as arrays, whole or a part at a time. A trial is known by its position in them."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from typing import Self
 
 import numpy as np
 
 from ..formats.errors import InputError
 from ..formats.verdicts import CriterionResult
 from ..store import packed
-from ..store.columns import OUTCOME, STATUSES, TRIAL, key, short_task
+from ..store.columns import OUTCOME, STATUSES, TRIAL, key
 from ..store.packed import EVERY_TASK, Span
 from ..store.records import JudgeApplied, Judgment, Trial
 from ..store.run import StoredRun
@@ -29,15 +29,19 @@ class CellTable:
 
     def __init__(self, cell: Cell, span: Span = EVERY_TASK) -> None:
         self.cell = cell
-        self.span = span
-        self._measures = cache(cell.outline.measures)
+        self._span = span
         rows = packed.trials(self.run, cell.setups, span)
         self.facts = unpack(rows.facts, TRIAL)
-        self._scores: dict[str | None, Scores] = {None: Scores.of(self.facts, rows.values, self._measures)}
+        self._scores: dict[str | None, Scores] = {None: Scores.of(self.facts, rows.values, cell.outline.measures)}
         self._namesakes: dict[int, int] = {}
         self.task_key: Integers = self.facts["task"].copy()
         self._name_broken_tasks()
         self.task: Integers = np.unique(self.task_key, return_inverse=True)[1]
+
+    @classmethod
+    def of_task(cls, cell: Cell, task: str) -> Self:
+        """It may hold other tasks too."""
+        return cls(cell, packed.span_of(_setups([cell]), task))
 
     def __len__(self) -> int:
         return len(self.facts)
@@ -85,7 +89,7 @@ class CellTable:
             self._namesakes |= zip(broken.tolist(), namesakes, strict=True)
 
     def _judged(self, judge: JudgeApplied) -> Scores:
-        rows, earlier = packed.judgments(self.run, judge, self.cell.setups, self.span)
+        rows, earlier = packed.judgments(self.run, judge, self.cell.setups, self._span)
         current = unpack(rows.facts, OUTCOME)
         unjudged = np.zeros(2, current.dtype)
         unjudged["status"], unjudged["score"] = (STATUSES.index("earlier"), STATUSES.index("pending")), np.nan
@@ -96,14 +100,15 @@ class CellTable:
         row_of = np.full(len(ids), -1)
         row_of[of_earlier] = -2
         row_of[of_current] = np.arange(len(current))
-        return Scores.of(np.concatenate([current, unjudged]), rows.values, self._measures, row_of[of_trials])
+        facts = np.concatenate([current, unjudged])
+        return Scores.of(facts, rows.values, self.cell.outline.measures, row_of[of_trials])
 
 
 def parts(cells: Sequence[Cell]) -> Iterator[list[CellTable]]:
     """A table for each cell, for one span of tasks after another, so that any number of trials fits in memory.
     All the trials of a task are in one part."""
     size, first = min(map(_part_size, {cell.outline for cell in cells})), ""
-    setups = [(cell.outline.open_run, setup) for cell in cells for setup in cell.setups]
+    setups = _setups(cells)
     while True:
         end = packed.end_after(setups, first, size)
         yield [CellTable(cell, Span(first, end)) for cell in cells]
@@ -115,13 +120,17 @@ def parts(cells: Sequence[Cell]) -> Iterator[list[CellTable]]:
 def locate(outline: Outline, trial_id: str) -> tuple[CellTable, int]:
     """The table of the trial's task, and its position there."""
     cell, trial = outline.find(trial_id)
-    table = CellTable(cell, Span.of_namesakes(short_task(trial.task)))
+    table = CellTable.of_task(cell, trial.task)
     if not len(found := np.flatnonzero(table.facts["id"] == key(trial_id))):
         raise InputError(f"{outline.name}: the trial {trial.name!r} has just been run again")
     return table, int(found[0])
 
 
+def _setups(cells: Sequence[Cell]) -> list[packed.Setup]:
+    return [(cell.outline.open_run, setup) for cell in cells for setup in cell.setups]
+
+
 def _part_size(outline: Outline) -> int:
     """In trials. A part has some arrays with an item for every measure, so it must be large where those are many."""
-    values = max(_PART_VALUES, packed.measure_count(outline.run))
-    return max(_FEWEST_TRIALS, values // (_FACTS_AS_VALUES + packed.most_values(outline.run)))
+    most, mean = (_FACTS_AS_VALUES + width for width in packed.widths(outline.run))
+    return max(_FEWEST_TRIALS, _PART_VALUES // most, packed.measure_count(outline.run) // mean)

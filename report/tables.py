@@ -17,8 +17,10 @@ _OPEN_RUNS = 24
 
 
 class Tables:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, open_runs: int = 0) -> None:
+        """`open_runs` is for work that goes round and round more runs than are usually kept open."""
         self.store = store
+        self._most_open = max(_OPEN_RUNS, open_runs)
         self._outlines: dict[str, Outline] = {}
         self._summaries: dict[str, RunSummary] = {}
         self._open: dict[str, StoredRun] = {}
@@ -73,7 +75,7 @@ class Tables:
 
     def _run(self, name: str) -> StoredRun:
         self._open[name] = self._open.pop(name) if name in self._open else self.store.open(name)
-        if len(self._open) > _OPEN_RUNS:
+        if len(self._open) > self._most_open:
             self._open.pop(next(iter(self._open))).close()
         return self._open[name]
 

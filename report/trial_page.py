@@ -93,8 +93,9 @@ def line_up(attempts: Sequence[Attempt], judge: str | None) -> list[CriterionRow
 
 def other_attempts(runs: Sequence[Outline], own: CellTable, position: int) -> Iterator[Other]:
     """At the same task, in any run."""
+    task = own.task_name(position)
     for cell in (cell for run in runs for cell in run.cells):
-        table = CellTable(cell, own.span)
+        table = CellTable.of_task(cell, task)
         same_task = table.task_key == own.task_key[position]
         if cell == own.cell:
             same_task &= table.facts["id"] != own.facts["id"][position]

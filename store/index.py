@@ -1,6 +1,7 @@
 """A SQLite index over an event log. It is derived: whoever finds it behind, missing or broken mends it."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,11 +29,13 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Part of the file's name, so a change of tables needs no migration.
-_INDEX_VERSION = 10
+_INDEX_VERSION = 11
 
 # `at` is always a record's offset in the log. `facts` and `scores` are packed as columns.py says.
 _TABLES = {
-    "position": "(log BLOB, end INTEGER, most_values INTEGER)",
+    "position": "(log BLOB, end INTEGER)",
+    # How many trials and judgments have had each number of values.
+    "widths": "(width INTEGER PRIMARY KEY, records INTEGER)",
     "blobs": "(sha256 TEXT PRIMARY KEY, at INTEGER, size INTEGER) WITHOUT ROWID",
     "jobs": "(folder TEXT PRIMARY KEY)",
     "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER)",
@@ -59,17 +62,29 @@ _INDEXES = (
 )
 
 
+class _BlobJoiner(bytearray):
+    """In place of an older SQLite's `group_concat`, which cuts its result off at the first zero byte."""
+
+    def step(self, blob: bytes, _separator: str) -> None:
+        self.extend(blob or b"")
+
+    def finalize(self) -> bytes:
+        return bytes(self)
+
+
 class Index:
     def __init__(self, log: Path) -> None:
         self._path = log.with_suffix(f".index{_INDEX_VERSION}.sqlite")
+        self._is_temporary = False
         self.log = LogReader(log)
         try:
             try:
-                self._open(self._path)
+                self._open()
             except sqlite3.OperationalError as error:
                 if not error.sqlite_errorname.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
                     raise
-                self._open(":memory:")  # A store that cannot be written can still be read.
+                self._is_temporary = True  # A store that cannot be written can still be read.
+                self._open()
             except sqlite3.DatabaseError:
                 self._rebuild()
         except sqlite3.Error as error:
@@ -140,7 +155,7 @@ class Index:
                 for part in self._path.parent.glob(f"{self._path.name}*"):
                     part.unlink()
         self._database.close()
-        self._open(self._path)
+        self._open()
 
     def _catch_up(self, synced: int | None) -> int:
         position = self._database.execute("SELECT log, end FROM position").fetchone()
@@ -152,10 +167,14 @@ class Index:
             self._database.execute("BEGIN IMMEDIATE")
             return self._index_up_to(size)
 
-    def _open(self, path: Path | str) -> None:
+    def _open(self) -> None:
+        # With no name, it moves from memory to a temporary file as it grows.
+        path = "" if self._is_temporary else self._path
         # The dashboard reads from worker threads, one at a time.
         self._database = sqlite3.connect(path, timeout=120, isolation_level=None, check_same_thread=False)
-        self._inode = path.stat().st_ino if isinstance(path, Path) else None
+        if sqlite3.sqlite_version_info < (3, 37):
+            self._database.create_aggregate("group_concat", 2, _BlobJoiner)  # type: ignore[arg-type]
+        self._inode = None if self._is_temporary else self._path.stat().st_ino
         script = ["PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL"]
         if self._database.execute("SELECT count(*) FROM sqlite_schema WHERE sql NOT NULL").fetchone()[0] == 0:
             self._remove_older()
@@ -173,20 +192,23 @@ class Index:
                     part.unlink()
 
     def _index_up_to(self, size: int) -> int:
-        log, end, most_values = self.row("SELECT * FROM position") or (None, 0, 0)
+        log, end = self.row("SELECT log, end FROM position") or (None, 0)
         if log != self.log.id or end > self.log.size():
             for table in _TABLES:
                 self._database.execute(f"DELETE FROM {table}")
-            end, most_values = FIRST_RECORD, 0
-        self._most_values: int = most_values
+            end = FIRST_RECORD
+        self._widths = Counter[int]()
         self._measures: dict[Measure, None] = {}
         for at, record_end, record in self.log.scan(end, size):
             self._add(at, record)
             end = record_end
         measures = ((key(measure), msgspec.msgpack.encode(measure)) for measure in self._measures)
         self._database.executemany("INSERT OR IGNORE INTO measures VALUES (?, ?)", measures)
-        position = (self.log.id, end, self._most_values)
-        self._database.execute("REPLACE INTO position (rowid, log, end, most_values) VALUES (1, ?, ?, ?)", position)
+        add_up = (
+            "INSERT INTO widths VALUES (?, ?) ON CONFLICT (width) DO UPDATE SET records = records + excluded.records"
+        )
+        self._database.executemany(add_up, self._widths.items())
+        self._database.execute("REPLACE INTO position (rowid, log, end) VALUES (1, ?, ?)", (self.log.id, end))
         return int(end)
 
     def _add(self, at: int, record: Record) -> None:
@@ -243,11 +265,14 @@ class Index:
 
     def _columns(self, packed: Packed) -> tuple[bytes, bytes]:
         self._measures |= dict.fromkeys(packed.measures)
-        self._most_values = max(self._most_values, len(packed.measures))
+        self._widths[len(packed.measures)] += 1
         return packed.facts, packed.values
 
     def _put(self, table: str, *values: object) -> None:
         self._database.execute(f"REPLACE INTO {table} VALUES (?{', ?' * (len(values) - 1)})", values)
 
     def _failed(self, error: sqlite3.Error) -> StoreError:
+        if self._is_temporary:
+            problem = f"{self._path.parent} is read-only, and a temporary index cannot be written ({error})"
+            return StoreError(f"{problem}; set TMPDIR to a folder with room")
         return StoreError(f"{self._path}: {error}; check that its folder is writable and the disk has room")

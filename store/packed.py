@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
+from .columns import short_task, task_order
 from .index import Index
 from .records import JudgeApplied
 
@@ -14,12 +15,12 @@ class Span(NamedTuple):
     first: str = ""
     end: str | None = None
 
-    @classmethod
-    def of_namesakes(cls, short_task: str) -> Self:
-        return cls(short_task, f"{short_task}\2")
-
 
 EVERY_TASK = Span()
+
+
+Setup = tuple[Callable[[], Index], int]
+"""What opens a run, and the key of a set-up in it."""
 
 
 class Rows(NamedTuple):
@@ -29,6 +30,8 @@ class Rows(NamedTuple):
 
 # Any text comes before any blob.
 _IN_SPAN = "setup_key IN ({}) AND task_order >= ? AND task_order < ifnull(?, x'')"
+_COUNTED = """standing INDEXED BY standing_by_trial CROSS JOIN attempts USING (attempt)
+    CROSS JOIN trials ON id = standing.trial WHERE judge = ? AND standing.fingerprint = ?"""
 
 
 def setups(run: Index) -> dict[int, int]:
@@ -40,26 +43,33 @@ def setups(run: Index) -> dict[int, int]:
     return dict(run.rows(query))
 
 
-def most_values(run: Index) -> int:
-    """That any one trial or judgment has."""
-    return int(run.row("SELECT most_values FROM position")[0])
+def widths(run: Index) -> tuple[int, int]:
+    """How many values a trial or judgment has at most, and on average if it has any."""
+    most, mean = run.row("SELECT max(width), sum(width * records) / sum(records) FROM widths WHERE width > 0")
+    return most or 0, mean or 0
 
 
 def measure_count(run: Index) -> int:
     return int(run.row("SELECT ifnull(max(rowid), 0) FROM measures")[0])
 
 
-def end_after(setups: Sequence[tuple[Callable[[], Index], int]], first: str, trials: int) -> str | None:
+def end_after(setups: Sequence[Setup], first: str, trials: int) -> str | None:
     """The end of the span that holds at most this many trials of each run's set-up, and the rest of the last task."""
-    query = "SELECT task_order FROM trials WHERE setup_key = ? AND task_order >= ? ORDER BY task_order LIMIT 1 OFFSET ?"
-    lasts = [row[0] for run, setup in setups if (row := run().row(query, setup, first, trials - 1))]
+    query = """SELECT task_order, task FROM trials WHERE setup_key = ? AND task_order >= ?
+        ORDER BY task_order LIMIT 1 OFFSET ?"""
+    lasts = [row for run, setup in setups if (row := run().row(query, setup, first, trials - 1))]
     if not lasts:
         return None
-    # A trial that knows only the short name may belong to any task that has it.
-    short, query = min(lasts).partition("\1")[0], "SELECT 1 FROM trials WHERE setup_key = ? AND task_order = ?"
+    _, task = min(lasts)
+    return span_of(setups, task).end
+
+
+def span_of(setups: Sequence[Setup], task: str) -> Span:
+    """The least that holds all of a task's trials. One that knows only a short name may belong to any task with it."""
+    short, query = short_task(task), "SELECT 1 FROM trials WHERE setup_key = ? AND task_order = ?"
     if any(run().row(query, setup, short) for run, setup in setups):
-        return Span.of_namesakes(short).end
-    return f"{min(lasts)}\0"
+        return Span(short, f"{short}\2")
+    return Span(task_order(task), f"{task_order(task)}\0")
 
 
 def trials(run: Index, setups: Sequence[int], span: Span) -> Rows:
@@ -86,9 +96,7 @@ def versions(run: Index, judge: str, trials: Iterable[str]) -> dict[str, Rows]:
 
 def first_scored(run: Index, judge: JudgeApplied, count: int, before: str | None) -> list[str]:
     """The lowest ids of trials that have a score."""
-    query = """SELECT id FROM standing INDEXED BY standing_by_trial
-        CROSS JOIN attempts USING (attempt) CROSS JOIN trials ON id = standing.trial
-        WHERE judge = ? AND standing.fingerprint = ? AND attempts.status = 'scored' AND standing.trial < ifnull(?, x'')
+    query = f"""SELECT id FROM {_COUNTED} AND attempts.status = 'scored' AND standing.trial < ifnull(?, x'')
         ORDER BY standing.trial LIMIT ?"""
     return [trial for (trial,) in run.rows(query, judge.name, judge.fingerprint, before, count)]
 
@@ -98,9 +106,10 @@ def stored_among(run: Index, trials: Iterable[str]) -> list[str]:
     return [trial for (trial,) in run.rows(query, json.dumps([*trials]))]
 
 
-def last_judgment(run: Index, fingerprint: str) -> int | None:
-    """Where it is."""
-    at: int | None = run.row("SELECT max(at) FROM attempts WHERE fingerprint = ?", fingerprint)[0]
+def last_judgment(run: Index, judge: JudgeApplied) -> int | None:
+    """Where the last that counts is."""
+    query = f"SELECT max(attempts.at) FROM {_COUNTED}"
+    at: int | None = run.row(query, judge.name, judge.fingerprint)[0]
     return at
 
 

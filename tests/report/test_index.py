@@ -1,5 +1,7 @@
 import json
 import subprocess
+import sys
+import textwrap
 from contextlib import closing
 
 import pytest
@@ -7,6 +9,15 @@ import pytest
 from hemra.store.log import LogAppender
 from hemra.store.records import Withdrawn
 from support.project import HEMRA
+from support.stores import write_untidy_run
+
+
+def run_read_only(project, *command):
+    script = 'mount --bind -o ro .hemra .hemra && ! touch .hemra/new && exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *command]
+    done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize("has_index", [True, False])
@@ -14,11 +25,17 @@ def test_a_store_that_cannot_be_written_can_be_read(project, runs, has_index):
     runs.add("strong", [0.5, 1.0])
     for part in () if has_index else runs.store.root.rglob("*.sqlite*"):
         part.unlink()
-    script = 'mount --bind -o ro .hemra .hemra && ! touch .hemra/new && exec "$@"'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", HEMRA, "show", "strong", "--json"]
-    done = subprocess.run(command, cwd=project.folder, env=project.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["cells"][0]["mean_reward"] == 0.75
+    assert json.loads(run_read_only(project, HEMRA, "show", "strong", "--json"))["cells"][0]["mean_reward"] == 0.75
+
+
+def test_the_index_of_a_store_that_cannot_be_written_is_not_held_in_memory(project, runs):
+    write_untidy_run(runs.store, "large", 0, tasks=2000, has_own_criteria=False)
+    script = textwrap.dedent("""
+        import os, pathlib, hemra.store.folder
+        with hemra.store.folder.Store(pathlib.Path(".hemra")).open("large"):
+            print([os.path.realpath(file) for file in pathlib.Path("/proc/self/fd").iterdir()])
+    """)
+    assert "etilqs" in run_read_only(project, sys.executable, "-c", script)  # SQLite names its temporary files so.
 
 
 def test_a_withdrawn_trial_and_its_verdict_no_longer_count(project, runs):

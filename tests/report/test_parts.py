@@ -1,19 +1,24 @@
 """A run is summed up, compared and reported a part at a time."""
 
+import gc
 import tracemalloc
+from contextlib import closing
 
 import msgspec
 import pytest
 from pytest import approx
 
-from hemra.api import comparing, reporting, results
+from hemra.api import comparing, labels, reporting, results
 from hemra.formats.errors import HemraError
+from hemra.formats.verdicts import CriterionResult, Scored
 from hemra.report.comparison import Question
 from hemra.report.export import export_trials
 from hemra.report.overview import overview
-from hemra.report.table import parts
+from hemra.report.table import CellTable, locate, parts
 from hemra.report.tables import Tables
 from hemra.store.folder import Store
+from hemra.store.log import LogAppender
+from hemra.store.records import JudgeApplied, Judgment, Trial
 from support.stores import JUDGE, write_untidy_run
 from support.trials import write_trial
 
@@ -22,6 +27,31 @@ QUESTIONS = (Question(), Question(criteria=True), Question(JUDGE))
 
 def use_parts_of(monkeypatch, trials):
     monkeypatch.setattr("hemra.report.table._part_size", lambda outline: trials)
+
+
+def log(store, name, *records):
+    with closing(LogAppender(store.log_path(name))) as appender:
+        appender.append(records)
+    store.open(name).close()
+
+
+def trial(name, criteria=(), **fields):
+    fields = {"task": name, "dataset": "legal", "agent": "tutor", "model": "lab/model", "status": "scored"} | fields
+    return Trial(id=name, folder=name, stamp="", name=name, dataset_criteria=passed(criteria), **fields)
+
+
+def applied(judge=JUDGE, fingerprint="new"):
+    about = {"description": "", "reads": [], "models": [], "datasets": None, "score_range": (0, 1)}
+    return JudgeApplied(name=judge, fingerprint=fingerprint, **about)
+
+
+def judgment(name, criteria=(), judge=JUDGE, fingerprint="new", at=0):
+    made = {"judge": judge, "fingerprint": fingerprint, "digest": "", "stamp": "", "limits": "", "at": at}
+    return Judgment(attempt=name + judge, trial=name, outcome=Scored({"reward": 1}), criteria=passed(criteria), **made)
+
+
+def passed(names):
+    return [CriterionResult("rubric", name, "", (), 1.0, 1.0) for name in names]
 
 
 def leaves(value, path=""):
@@ -57,6 +87,17 @@ def test_no_figure_depends_on_where_a_run_is_parted(tmp_path, monkeypatch, seed)
     use_parts_of(monkeypatch, 1 + seed % 4)
     assert all_figures(store) == approx(whole)
     assert any(name.endswith(".p") and value for name, value in whole.items())
+
+
+def test_the_figures_are_the_same_where_sqlite_cannot_join_blobs(tmp_path, monkeypatch):
+    store = Store(tmp_path)
+    for name in "abc":
+        write_untidy_run(store, name, 2, tasks=8)
+    expected = all_figures(store)
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    assert all_figures(store) == expected
+    with store.open("a") as run:
+        assert run.row("SELECT typeof(group_concat(x'00', ''))") == ("blob",)
 
 
 def test_the_memory_of_a_summary_and_a_report_does_not_grow_with_the_trials(tmp_path, monkeypatch):
@@ -97,3 +138,64 @@ def test_a_temporary_folder_that_cannot_be_written_is_named_as_the_cause(tmp_pat
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
     with pytest.raises(HemraError, match="set TMPDIR"):
         comparing.compare(store, "a", "b")
+
+
+def test_a_temporary_disk_that_fills_gives_one_error_and_no_traceback(tmp_path, monkeypatch):
+    store, ignored = Store(tmp_path), []
+    for name in "ab":
+        write_untidy_run(store, name, 1, tasks=10)
+    use_parts_of(monkeypatch, 3)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "w+b"))  # noqa: SIM115
+    monkeypatch.setattr("sys.unraisablehook", ignored.append)
+    with pytest.raises(HemraError, match="No space left"):
+        comparing.compare(store, "a", "b")
+    gc.collect()
+    assert not ignored
+
+
+def test_a_verdict_that_comes_while_a_cell_is_read_keeps_its_own_criteria(tmp_path):
+    store = Store(tmp_path)
+    log(store, "a", applied(), trial("one", ["by the verifier"]))
+    with Tables(store) as tables:
+        table = CellTable(tables["a"].cells[0])
+        table.scores().measures()
+        log(store, "a", judgment("one", ["by the judge"]))
+        scores = table.scores(JUDGE)
+        (number,) = scores.measures().numbers(scores.value_key)
+        assert scores.measures().items[number].name == "by the judge"
+
+
+def test_one_task_with_many_criteria_does_not_cut_a_run_into_many_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("hemra.report.table._FEWEST_TRIALS", 2)
+    monkeypatch.setattr("hemra.report.table._PART_VALUES", 100)
+    store = Store(tmp_path)
+    plain = [trial(f"task-{number}", [f"own-{number}"]) for number in range(300)]
+    log(store, "a", trial("long", map(str, range(300))), *plain)
+    with Tables(store) as tables:
+        assert 1 < len(list(parts(tables["a"].cells))) < 10
+
+
+def test_a_trial_is_found_without_the_tasks_that_only_end_like_its_own(tmp_path):
+    store = Store(tmp_path)
+    log(store, "a", *(trial(f"{number}/answer") for number in range(5)), trial("again", task="3/answer"))
+    with Tables(store) as tables:
+        table, position = locate(tables["a"], "again")
+        assert (len(table), table.task_name(position)) == (2, "3/answer")
+
+
+def test_a_ranking_of_many_runs_opens_each_once(tmp_path, monkeypatch):
+    store, names, opened = Store(tmp_path), [f"run-{number:02}" for number in range(30)], []
+    for name in names:
+        log(store, name, *(trial(task, rewards={"reward": 1}) for task in "abc"))
+    use_parts_of(monkeypatch, 1)
+    monkeypatch.setattr(store, "open", lambda name: opened.append(name) or Store.open(store, name))
+    assert len(comparing.rank(store, names).rankings[0].places) == 30
+    assert opened == names
+
+
+def test_a_copy_of_a_judge_has_no_say_in_which_of_its_versions_is_newest(tmp_path):
+    store = Store(tmp_path)
+    log(store, "a", applied(fingerprint="old"), trial("one"), judgment("one", fingerprint="old", at=1))
+    log(store, "b", applied(), trial("two"), judgment("two", at=2))
+    log(store, "a", applied("copy", "old"), judgment("one", judge="copy", fingerprint="old", at=3))
+    assert labels.calibrate(store, JUDGE).fingerprint == "new"
