@@ -19,6 +19,7 @@ from ..formats.places import (
     TOOL_FOLDERS,
     absolute,
     is_under,
+    lineage,
     relocate,
 )
 from .blocks import MAX_FILE_BYTES, TOO_LARGE_A_FILE, Block, left_out, read_file
@@ -41,7 +42,7 @@ class Reader:
     def blocks(self, named: str, *, is_trajectory: bool = False) -> list[Block]:
         path = relocate(absolute(named, self._scene.workspace), self._brief.moved)
         if (path, is_trajectory) not in self._read:
-            gaps = {gap: why for gap, why in self._brief.left_out.items() if _concerns(gap, path)}
+            gaps = _gaps_about(path, self._brief.left_out)
             blocks: list[Block] = []
             if reason := self._escapes(path):
                 blocks.append(left_out(path, reason, needed=is_trajectory))
@@ -175,6 +176,7 @@ def _past_the_limit(files: Iterable[str]) -> set[str]:
     return {file for file, total in zip(ordered, totals, strict=True) if total > MAX_COLLECTED_BYTES}
 
 
-def _concerns(gap: str, path: str) -> bool:
-    """A gap in a trajectory is written as its path, `#`, and the missing part."""
-    return is_under(gap, path) or is_under(path, gap) or gap.startswith(f"{path}#")
+def _gaps_about(path: str, gaps: dict[str, str]) -> dict[str, str]:
+    """Those in it or above it. A gap in a trajectory is written as its path, `#`, and the missing part."""
+    inside, above = (f"{path.rstrip('/')}/", f"{path}#"), set(lineage(path))
+    return {gap: why for gap, why in gaps.items() if gap in above or gap.startswith(inside)}
