@@ -12,6 +12,7 @@ from ..formats.extras import CRITERIA_NEEDING, how_to_get
 from ..formats.rubric import Checks, Group
 from ..formats.rubric_tables import MAX_MAGNITUDE, Scoring
 from ..formats.verdicts import CriterionResult, Failed
+from .builtin.parsing import make_room
 from .credentials import redacted
 from .custom import Check
 from .isolation import private_copy
@@ -54,6 +55,8 @@ def run_checks(root: Group, loaded: Loaded, scene: Scene) -> dict[str, Graded]:
 
 
 def _run(node: Checks, check: Check, scene: Scene) -> _Result | Failed:
+    if check.command or not check.built_in:
+        make_room()  # Code must not run short of memory for what earlier criteria parsed.
     try:
         with private_copy(scene.workspace) if check.isolated else nullcontext(scene.workspace) as workspace:
             given = check.run(Path(workspace))

@@ -22,7 +22,7 @@ class _Parsed(NamedTuple):
 
 _kept: list[_Parsed] = []
 """The latest last."""
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def check_size(file: str | Path, size: int) -> None:
@@ -50,8 +50,13 @@ def parsed(file: Path, parse: Callable[..., T], *options: object) -> T | None:
             return None
         place = next((place for place, one in enumerate(_kept) if one.how == how and one.data == data), None)
         found = None if place is None else _kept.pop(place)
-        while len(_kept) > _MAX_KEPT_FILES or sum(len(one.data) for one in _kept) > _MAX_KEPT_BYTES:
-            del _kept[0]
+        make_room()
         _kept.append(found or _Parsed(how, data, parse(data, *options)))
         value: T = _kept[-1].value
         return value
+
+
+def make_room() -> None:
+    with _lock:
+        while len(_kept) > _MAX_KEPT_FILES or sum(len(one.data) for one in _kept) > _MAX_KEPT_BYTES:
+            del _kept[0]

@@ -178,3 +178,13 @@ def test_criteria_that_share_a_long_table_each_get_their_own_row_as_it_is_now(ve
     """)
     verifier.grade("--max-concurrent-programmatic", 1)
     assert [one["value"] for one in verifier.details["reward"]["criteria"]] == [1] * 14 + [0, 1, 1, 1]
+
+
+def test_a_large_file_that_was_parsed_leaves_its_memory_to_the_code_that_follows(project):
+    checks = """import rewardkit as rk
+rk.file_contains("large", "x")
+rk.criterion(lambda workspace: len(bytes(250 << 20)) > 0)
+"""
+    write(project.judge(criteria=None, reads=["workspace"], settings="memory_mb = 400") / "checks.py", checks)
+    project.trial(files={"large": "x" * (80 << 20)})
+    assert project.judged("--sandbox", "local")["score"] == 1
