@@ -116,28 +116,34 @@ class Scheduler:
 
     async def consider(self, run: OpenRun, order: Order, trials: Sequence[Trial]) -> None:
         """Returns once all the judgments that they need are under way."""
-        wanted = [trial for trial in trials if order.only is None or trial.id in order.only]
-        if len(wanted) < len(trials):
-            await self.expect(order, len(wanted) - len(trials))
-        standing = 0
-        for trial in wanted:
-            needed = [
-                (judge, assignment)
-                for judge in order.judges
-                if (assignment := self._assignment(run, judge, trial, order.keep_history))
-            ]
-            standing += max(len(order.judges), 1) - len(needed)
-            await self._begin_count(run, trial, len(needed), order.held)
-            for judge, assignment in needed:
-                await self.apply(run, judge)
-                await self._assign(self._supervisors[judge.name].inbox, assignment)
-            if self._in_flight and not needed:
-                await anyio.lowlevel.checkpoint()  # Their time runs, however many finished trials follow.
-        if standing:
-            await post(self._progress, Progress(standing=standing))
+        each = max(len(order.judges), 1)
+        unwanted = standing = 0
+        for trial in trials:
+            started = 0
+            if order.only is None or trial.id in order.only:
+                started = await self._start_judgments(run, order, trial)
+                standing += each - started
+            else:
+                unwanted += each
+            if self._in_flight and not started:
+                await anyio.lowlevel.checkpoint()  # Their time runs, however many trials follow that need nothing.
+        if unwanted or standing:
+            await post(self._progress, Progress(total=-unwanted, standing=standing))
 
     async def pass_over(self, run: OpenRun, trial: Trial) -> None:
         await self._begin_count(run, trial, 0, ())
+
+    async def _start_judgments(self, run: OpenRun, order: Order, trial: Trial) -> int:
+        needed = [
+            (judge, assignment)
+            for judge in order.judges
+            if (assignment := self._assignment(run, judge, trial, order.keep_history))
+        ]
+        await self._begin_count(run, trial, len(needed), order.held)
+        for judge, assignment in needed:
+            await self.apply(run, judge)
+            await self._assign(self._supervisors[judge.name].inbox, assignment)
+        return len(needed)
 
     async def _begin_count(self, run: OpenRun, trial: Trial, count: int, held: Sequence[str]) -> None:
         if self._settled:

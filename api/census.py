@@ -17,6 +17,7 @@ from ..store.folder import Store
 from ..store.records import Trial
 from ..store.run import StoredRun, TrialRow
 from .planning import Plan
+from .run_types import Observer
 
 
 class Candidate(NamedTuple):
@@ -45,13 +46,13 @@ class Census:
         rows = ((*one, _lot(one.name), _lot(one.task)) for one in candidates)
         self.scratch.execute_for_each(f"REPLACE INTO candidates VALUES ({', '.join('?' * len(_COLUMNS))})", rows)
 
-    def count(self, store: Store, plan: Plan, redactor: Redactor) -> Plan:
+    def count(self, store: Store, plan: Plan, redactor: Redactor, observer: Observer) -> Plan:
         """Adds the plan's trials. It comes back with those that had to be read, so that none is read twice."""
         read: DiskDict[bytes] = self.scratch.dict()
         with store.open(plan.name) if store.holds(plan.name) else nullcontext() as run:
             if run:
                 self.add(_candidate(plan, row) for row in _stored_elsewhere(run, plan))
-            self.add(_candidate(plan, trial) for trial in _in_folders(run, plan, redactor, read))
+            self.add(_candidate(plan, trial) for trial in _in_folders(run, plan, redactor, observer, read))
         self.scratch.execute("DELETE FROM candidates WHERE run = ? AND is_errored", plan.name)
         return replace(plan, already_read=read)
 
@@ -66,9 +67,10 @@ def _stored_elsewhere(run: StoredRun, plan: Plan) -> Iterator[TrialRow]:
 
 
 def _in_folders(
-    run: StoredRun | None, plan: Plan, redactor: Redactor, read: DiskDict[bytes]
+    run: StoredRun | None, plan: Plan, redactor: Redactor, observer: Observer, read: DiskDict[bytes]
 ) -> Iterator[TrialRow | Trial]:
     for folders in batched(plan.folders, TRIALS_AT_ONCE):
+        observer.stop_if_interrupted()
         rows = run.trials_in(map(printable, folders)) if run else {}
         for folder in folders:
             files = GradedFiles(TrialFolder(folder, redactor))
@@ -80,10 +82,8 @@ def _in_folders(
 
 
 def _candidate(plan: Plan, trial: TrialRow | Trial) -> Candidate:
-    setup = repr((trial.agent, trial.model, trial.setup))
-    return Candidate(
-        plan.name, trial.id, trial.name, trial.task, trial.dataset, setup, False, trial.status == "errored"
-    )
+    setup, is_errored = repr((trial.agent, trial.model, trial.setup)), trial.status == "errored"
+    return Candidate(plan.name, trial.id, trial.name, trial.task, trial.dataset, setup, is_errored=is_errored)
 
 
 def _lot(name: str) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from importlib.metadata import version
-from itertools import islice
 from typing import Any, NamedTuple
 
 import anyio
@@ -14,6 +13,7 @@ from starlette.routing import Route
 
 from ..formats.errors import HemraError, InputError
 from ..formats.prometheus import CONTENT_TYPE
+from ..formats.scratch import batched
 from ..report.export import TrialExport, export_trials
 from ..report.status import Status, metrics
 from ..report.summary import RunSummary
@@ -91,8 +91,7 @@ async def _results(desk: Desk, request: Request) -> AsyncIterator[bytes]:
 
     def lines() -> Iterator[bytes]:
         with desk.store.open(name) as run:
-            trials = export_trials(name, run)
-            while batch := list(islice(trials, _LINES_AT_ONCE)):
+            for batch in batched(export_trials(name, run), _LINES_AT_ONCE):
                 yield msgspec.json.Encoder().encode_lines(batch)
 
     async def in_threads(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +22,11 @@ from ..formats.launched import RECORDED
 from ..formats.scratch import DiskDict
 from ..formats.transcripts import Transcript, read_lines
 from ..gateway.keys import keys_at_hand, known_keys
-from ..sandbox.interface import Note
 from ..store.folder import Store
 from ..store.log import StoreError, take_lock
 from .atif_files import read_atif
 from .planning import Plan, check_datasets
+from .run_types import Observer
 
 _PREFIX = "imported-transcripts-"
 _SOURCE = "source"
@@ -36,11 +36,10 @@ _PROBLEMS_SHOWN = 50
 class Importer:
     """Writes to `target`, which is the store itself unless this is a dry run."""
 
-    def __init__(self, store: Store, target: Store, note: Note, is_interrupted: Callable[[], bool] | None) -> None:
+    def __init__(self, store: Store, target: Store, observer: Observer) -> None:
         self._store = store
         self._target = target
-        self._note = note
-        self._is_interrupted = is_interrupted
+        self._observer = observer
         self.problems: list[str] = []
         """A message for each line or file that was left out."""
 
@@ -89,9 +88,9 @@ class Importer:
             shutil.rmtree(stale)
         self.problems += problems
         for problem in problems[:_PROBLEMS_SHOWN]:
-            self._note(f"Left out: {problem}")
+            self._observer.note(f"Left out: {problem}")
         if len(problems) > _PROBLEMS_SHOWN:
-            self._note(f"Left out: {len(problems) - _PROBLEMS_SHOWN:,} more, which --json lists.")
+            self._observer.note(f"Left out: {len(problems) - _PROBLEMS_SHOWN:,} more, which --json lists.")
         return job._replace(trials=trials, home=home, imported=names)
 
     def _read(self, plan: Plan, job: Job, problems: list[str]) -> Iterator[tuple[str, Transcript]]:
@@ -99,8 +98,7 @@ class Importer:
         source = Path(job.folder)
         is_lines = source.suffix.lower() in LINES_SUFFIXES and not source.is_dir()
         for found in read_lines(source) if is_lines else read_atif(source, plan.scratch):
-            if self._is_interrupted and self._is_interrupted():
-                raise KeyboardInterrupt
+            self._observer.stop_if_interrupted()
             if isinstance(found, InputError):
                 problems.append(str(found))
                 continue

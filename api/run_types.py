@@ -48,6 +48,11 @@ class Observer(NamedTuple):
     is_interrupted: Callable[[], bool] | None = None
     """For a run outside the main thread, which no signal reaches."""
 
+    def stop_if_interrupted(self) -> None:
+        """For the long steps before the actors start."""
+        if self.is_interrupted and self.is_interrupted():
+            raise KeyboardInterrupt
+
 
 DEFAULTS = RunOptions()
 SILENT = Observer()

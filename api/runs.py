@@ -12,7 +12,6 @@ from ..formats.errors import InputError, ungrouped
 from ..formats.judge import Judge
 from ..formats.scratch import Scratch
 from ..gateway.keys import keys_at_hand, known_keys
-from ..sandbox.interface import Note
 from ..store.folder import Store
 from .census import Census
 from .judges import JUDGES
@@ -61,7 +60,7 @@ def _import_and_run(
     from .importing import Importer, temporary_store
 
     with temporary_store() if options.is_rehearsal else nullcontext(store) as target:
-        importer = Importer(store, target, observer.note, observer.is_interrupted)
+        importer = Importer(store, target, observer)
         result = _run_plans(store, [importer.fill(plan, is_named=is_named) for plan in plans], options, observer)
     result.left_out = importer.problems
     return result
@@ -69,15 +68,17 @@ def _import_and_run(
 
 def _run_plans(store: Store, plans: list[Plan], options: RunOptions, observer: Observer) -> RunResult:
     used = {name: use.judge for plan in plans for name, use in plan.judges.items()}
-    plans = _narrowed(store, plans, used, options, observer.note)
+    plans = _narrowed(store, plans, used, options, observer)
     act = rehearse if options.is_rehearsal else perform
     with ungrouped():
         return anyio.run(act, store, plans, used, options, observer, backend="trio")
 
 
-def _narrowed(store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, note: Note) -> list[Plan]:
+def _narrowed(
+    store: Store, plans: list[Plan], judges: dict[str, Judge], options: RunOptions, observer: Observer
+) -> list[Plan]:
     """To the trials that the options ask for."""
-    census, launch = Census(plans[0].scratch), plans[0].launch
+    census, launch, note = Census(plans[0].scratch), plans[0].launch, observer.note
     is_sampled = options.show_prompt or options.limit is not None or options.task_globs
     if is_sampled and launch and not options.is_rehearsal:
         return [Sampling(census, options.limit, options.task_globs, note).of_launch(plans[0], launch)]
@@ -85,7 +86,7 @@ def _narrowed(store: Store, plans: list[Plan], judges: dict[str, Judge], options
     checks_material = options.names_unused_material and not launch and any(judge.by_task for judge in judges.values())
     if is_sampled or checks_material:
         redactor = known_keys(keys_at_hand(judges.values()))
-        plans = [census.count(store, plan, redactor) for plan in plans]
+        plans = [census.count(store, plan, redactor, observer) for plan in plans]
     if checks_material:
         check_material(census, judges.values(), note)
     if options.show_prompt:

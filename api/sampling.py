@@ -64,12 +64,12 @@ class Sampling:
         return replace(plan, only=frozenset(), launch=launch._replace(choose=choose))
 
     def _keep_fitting_tasks(self) -> None:
-        self._scratch.execute("CREATE TABLE fitting (task)")
         for glob in self._globs:
             if not any(_fits(task, glob) for task in self._census.tasks()):
                 fix = suggest(glob, self._census.tasks())
                 raise InputError(f"--task: {glob!r} fits no task that can be judged; {fix}")
         fitting = ((task,) for task in self._census.tasks() if any(_fits(task, glob) for glob in self._globs))
+        self._scratch.execute("CREATE TABLE fitting (task)")
         self._scratch.execute_for_each("INSERT INTO fitting VALUES (?)", fitting)
         self._scratch.execute("DELETE FROM candidates WHERE task NOT IN fitting")
 

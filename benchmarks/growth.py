@@ -18,6 +18,7 @@ from pathlib import Path
 
 from workload import MODEL, answer, instant_provider, write_job
 
+from support.daemon import Daemon
 from support.project import Project
 from support.trials import agent, trajectory, user, write
 
@@ -54,15 +55,27 @@ def cost_of(project, *words):
     return f"{seconds}{usage.ru_maxrss / 1024:7.0f} MB{usage.ru_inblock / 2048:7.0f} MB"
 
 
+def daemon_megabytes(project, judging):
+    """Its peak when it starts on the finished job. Unlike a run, it holds each trial until it has looked at it."""
+    daemon = Daemon(project, "--watch", "jobs", *judging)
+    daemon.event("run_settled", seconds=600)
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    daemon.stop()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def measure(kind, trials, judges):
     with tempfile.TemporaryDirectory() as folder, instant_provider() as provider:
         project = Project(Path(folder), provider)
         project.judge(model=MODEL)
-        run = ["run", write_source(project, kind, trials), *(["--judge", "quality"] if judges else [])]
+        judging = ["--judge", "quality"] if judges else []
+        run = ["run", write_source(project, kind, trials), *judging]
         os.sync()
         print(f"\n{f'{kind}, {trials:,}':16}{'wall':>10}{'CPU':>10}{'peak':>10}{'from disk':>10}")
         for name, words in COMMANDS.items():
             print(f"{name:16}{cost_of(project, *run, *words)}", flush=True)
+        if kind == "job":
+            print(f"{'daemon':36}{daemon_megabytes(project, judging):7.0f} MB")
         assert provider.calls() == (trials if judges else 0)
 
 

@@ -122,6 +122,14 @@ def test_a_sample_with_material_reads_a_new_trial_once_and_an_unchanged_one_neve
     assert len(project.export("all")) == 70 and len(project.provider.requests) == 2
 
 
+def test_a_caller_can_interrupt_the_choice_of_a_sample(project):
+    project.trial()
+    observer = runs.Observer(is_interrupted=lambda: True)
+    with pytest.raises(KeyboardInterrupt):
+        runs.run(Store(project.store), [project.job], options=runs.RunOptions(limit=1), observer=observer)
+    assert not project.store.exists()
+
+
 def test_the_first_copy_of_a_trial_counts_however_far_apart_they_are(project):
     folders = [project.trial(f"é😀-{number:03}") for number in range(150)]
     shutil.copytree(folders[0], project.job / "😀")
