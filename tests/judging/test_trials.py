@@ -156,7 +156,7 @@ def test_odd_figures_and_locales_lose_no_trial(project):
     timing = {"started_at": "2027-01-01T00:00:00Z", "finished_at": "0001-01-01T00:00:00"}
     project.trial("café", agent_execution=timing, agent_result={"n_input_tokens": 12.0}, model="modèle")
     project.env["PYTHONIOENCODING"] = "ascii"
-    assert "caf\\xe9" in project.hemra("run", project.job).stdout
+    assert "café" in project.hemra("run", project.job).stdout
     assert outcomes(project) == {"café": ("scored", None)}
 
 
