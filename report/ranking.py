@@ -36,7 +36,9 @@ def rank(family: Family, cells: Sequence[str]) -> list[Ranking]:
     """The data pick the leader, so the correction covers every pair that could have been shown."""
     measures, size = np.flatnonzero(family.paired_count), len(cells)
     signed_means = np.where(family.lower_is_better, family.means, -family.means)
-    best_first = np.argsort(signed_means.T[measures], axis=1, kind="stable")
+    # Tied cells keep the order given, whatever the last bits of their sums.
+    digits, exponents = np.frexp(signed_means.T[measures])
+    best_first = np.argsort(np.ldexp(digits.round(12), exponents), axis=1, kind="stable")
     ahead, behind = np.triu_indices(size if size <= _ALL_PAIRS_UP_TO else 1, 1, size)
     contrasts = Contrasts(np.repeat(measures, len(ahead)), best_first[:, ahead].ravel(), best_first[:, behind].ravel())
     untested = len(measures) * (math.comb(size, 2) - len(ahead))

@@ -5,6 +5,7 @@ Text is replaced by a 64-bit key, which is the same in every run. The record at 
 
 import hashlib
 import math
+import re
 import struct
 from collections import Counter
 from functools import lru_cache
@@ -18,6 +19,9 @@ from .records import Judgment, Trial
 STATUSES = ("scored", "evaluation_failure", "errored", "ungraded", "failed", "skipped", "pending", "earlier")
 """The last two have no judgment that counts: none at all, or only one by an earlier version of the judge."""
 UNKNOWN_KEY = 0
+
+# They part and end the orders of tasks, so no name may bring its own.
+_SEPARATORS = re.compile("[\0-\2]")
 
 # Each field's name and its `struct` code. NaN stands for no number.
 OUTCOME = {"id": "q", "at": "q", "status": "b", "cause": "q", "score": "d", "values": "i", "flagged": "?"}
@@ -65,8 +69,9 @@ def short_task(task: str) -> str:
 
 
 def task_order(task: str) -> str:
-    """Sorts a short name just before the tasks that it may stand for. Only a short name is its own order."""
-    return f"{short_task(task)}\1{task}" if "/" in task else task
+    """Sorts a short name just before the tasks that it may stand for."""
+    short = _SEPARATORS.sub("\3", short_task(task))
+    return f"{short}\1{task}" if "/" in task else short
 
 
 def pack_trial(at: int, trial: Trial) -> Packed:

@@ -66,7 +66,7 @@ def end_after(setups: Sequence[Setup], first: str, trials: int) -> str | None:
 
 def span_of(setups: Sequence[Setup], task: str) -> Span:
     """The least that holds all of a task's trials. One that knows only a short name may belong to any task with it."""
-    short, query = short_task(task), "SELECT 1 FROM trials WHERE setup_key = ? AND task_order = ?"
+    short, query = task_order(short_task(task)), "SELECT 1 FROM trials WHERE setup_key = ? AND task_order = ?"
     if any(run().row(query, setup, short) for run, setup in setups):
         return Span(short, f"{short}\2")
     return Span(task_order(task), f"{task_order(task)}\0")

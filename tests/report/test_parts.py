@@ -199,3 +199,20 @@ def test_a_copy_of_a_judge_has_no_say_in_which_of_its_versions_is_newest(tmp_pat
     log(store, "b", applied(), trial("two"), judgment("two", at=2))
     log(store, "a", applied("copy", "old"), judgment("one", judge="copy", fingerprint="old", at=3))
     assert labels.calibrate(store, JUDGE).fingerprint == "new"
+
+
+def test_no_task_name_comes_between_a_broken_trial_and_its_task(tmp_path, monkeypatch):
+    store = Store(tmp_path)
+    broken = trial("broken", task="a", agent=None, model=None, status="errored", cause="unfinished")
+    log(store, "a", trial("first", task="A"), trial("odd", task="a\0"), trial("whole", task="lab/a"), broken)
+    use_parts_of(monkeypatch, 2)
+    assert results.summary(store, "a").cells[0].tasks == 3
+
+
+@pytest.mark.parametrize("names", ["abc", "bac"])
+def test_tied_cells_keep_their_order_however_their_scores_were_added_up(tmp_path, monkeypatch, names):
+    store = Store(tmp_path)
+    for name, rewards in {"a": (0.1, 0.2, 0.3), "b": (0.3, 0.2, 0.1), "c": (0, 0, 0)}.items():
+        log(store, name, *(trial(str(task), rewards={"reward": reward}) for task, reward in enumerate(rewards)))
+    use_parts_of(monkeypatch, 1)
+    assert "".join(place.cell[0] for place in comparing.rank(store, names).rankings[0].places) == names
