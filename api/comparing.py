@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..report import comparison
+from ..report.catalog import Catalog
 from ..report.comparison import Comparison, Question, Standings
 from ..report.questions import find_cells
-from ..report.tables import Tables
 from ..store.folder import Store
 from .open_files import allow_open_files
 
@@ -16,12 +16,12 @@ _FILES_PER_RUN = 8
 
 
 def compare(store: Store, a: str, b: str, question: Question = BY_REWARD) -> Comparison:
-    with Tables(store) as tables:
-        return comparison.compare(find_cells(tables, (a, b), question), question)
+    with Catalog(store) as catalog:
+        return comparison.compare(find_cells(catalog, (a, b), question), question)
 
 
 def rank(store: Store, cells: Sequence[str], question: Question = BY_REWARD) -> Standings:
     # Every part reads every run, and to open one in a read-only store is to index it.
     open_runs = min(len(cells), allow_open_files() // _FILES_PER_RUN)
-    with Tables(store, open_runs) as tables:
-        return comparison.compare_many(find_cells(tables, cells, question), question)
+    with Catalog(store, open_runs) as catalog:
+        return comparison.compare_many(find_cells(catalog, cells, question), question)

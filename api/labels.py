@@ -9,10 +9,10 @@ from ..formats.errors import InputError
 from ..formats.label_file import read_label_file
 from ..report import calibration, correction
 from ..report.calibration import Calibration
+from ..report.catalog import Catalog
 from ..report.correction import Correction
 from ..report.label_import import LabelFinder
 from ..report.labelled import judged_runs, latest_labels, runs_of
-from ..report.tables import Tables
 from ..store.folder import Store
 from ..store.labels import Label, Labelled
 
@@ -35,14 +35,14 @@ class LabelExport(Struct):
 
 
 def calibrate(store: Store, judge: str) -> Calibration:
-    with Tables(store) as tables:
-        runs = judged_runs(tables, judge)
+    with Catalog(store) as catalog:
+        runs = judged_runs(catalog, judge)
         return calibration.calibrate(runs, store.labels.read(), judge, calibration.newest_version(runs, judge))
 
 
 def compare_calibrated(store: Store, a: str, b: str, judge: str, allow_changed_tasks: bool = False) -> Correction:
-    with Tables(store) as tables:
-        return correction.correct(tables, a, b, judge, allow_changed_tasks)
+    with Catalog(store) as catalog:
+        return correction.correct(catalog, a, b, judge, allow_changed_tasks)
 
 
 def import_labels(store: Store, path: Path, judge: str) -> Imported:
@@ -52,8 +52,8 @@ def import_labels(store: Store, path: Path, judge: str) -> Imported:
     stored = {which: label for which, (label, _) in latest_labels(store.labels.read(), judge).items()}
     labels: dict[tuple[str, str], tuple[Label, int]] = {}
     problems: dict[int, str] = {}
-    with Tables(store) as tables:
-        finder = LabelFinder(judged_runs(tables, judge), judge, filled, stored.values())
+    with Catalog(store) as catalog:
+        finder = LabelFinder(judged_runs(catalog, judge), judge, filled, stored.values())
         for row in sorted(filled, key=lambda row: (row.trial, row.run)):
             try:
                 label = finder.label(row)
@@ -78,9 +78,9 @@ def export_labels(store: Store, judge: str) -> list[LabelExport]:
     labels = latest_labels(store.labels.read(), judge).values()
     ids = {label.trial for label, _ in labels}
     places: dict[str, tuple[str, str]] = {}
-    with Tables(store) as tables:
+    with Catalog(store) as catalog:
         # With no labels, an unknown judge is told apart from one that has none yet.
-        for outline in reversed(runs_of(tables, judge) if labels else judged_runs(tables, judge)):
+        for outline in reversed(runs_of(catalog, judge) if labels else judged_runs(catalog, judge)):
             places |= {row.id: (outline.name, row.name) for row in outline.run.trials_called(ids)}
     exported = []
     for label, event in labels:

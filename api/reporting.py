@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..formats.errors import InputError
+from ..report.catalog import Catalog
 from ..report.document import report_html
-from ..report.tables import Tables
 from ..store.folder import Store
 
 _NAME_CHARS = 200
@@ -14,8 +14,8 @@ _NAME_CHARS = 200
 def write_report(store: Store, runs: Sequence[str], output: Path | None = None) -> Path:
     """Returns where it is: by default in the store's `reports` folder, named after the runs."""
     runs = list(dict.fromkeys(runs))
-    with Tables(store) as tables:
-        html = report_html(tables, runs)
+    with Catalog(store) as catalog:
+        html = report_html(catalog, runs)
     name = "+".join(store.log_path(run).parent.name for run in runs)
     path = output or store.root / "reports" / f"{name[:_NAME_CHARS]}.html"
     try:

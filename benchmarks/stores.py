@@ -14,7 +14,7 @@ from hemra.formats.scales import Scale
 from hemra.formats.usage import Usage
 from hemra.formats.verdicts import CriterionResult, EvidenceItem, Failed, Scored
 from hemra.report import draws, steps
-from hemra.report.tables import Tables
+from hemra.report.catalog import Catalog
 from hemra.rubric.prompt import build_prompt, render_evidence
 from hemra.store.log import LogAppender
 from hemra.store.records import CallEnded, Caller, CallStarted, JudgeApplied, Judgment, Kept, Trial, blob
@@ -60,10 +60,10 @@ def write_store(store, shape):
                 log.append(_records(shape, evidence, task, attempt, 0.6 + 0.02 * (number % 8), chance))
         log.close()
         store.open(run_name(number)).close()
-    with Tables(store) as tables:
-        draw = draws.start_draw(tables, [run_name(0), run_name(1)], JUDGE)
+    with Catalog(store) as catalog:
+        draw = draws.start_draw(catalog, [run_name(0), run_name(1)], JUDGE)
         for step in range(min(60, len(draw.steps) - 2)):
-            steps.record_step(tables, draw, step, chance.choices("01", k=shape.criteria))
+            steps.record_step(catalog, draw, step, chance.choices("01", k=shape.criteria))
 
 
 class _Evidence:

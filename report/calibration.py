@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from ..store import packed
+from ..store import counted, packed
 from ..store.columns import OUTCOME, key
 from ..store.labels import OVERALL, Label, LabelEvent
 from ..store.records import Judgment
@@ -125,14 +125,14 @@ def calibrate(runs: Sequence[Outline], events: Iterable[LabelEvent], judge: str,
 
 
 def _last_verdict(outline: Outline, judge: str) -> float:
-    at = packed.last_judgment(outline.run, outline.judges[judge])
+    at = counted.last_judgment(outline.run, outline.judges[judge])
     return outline.run.record(at, Judgment).at if at else 0.0
 
 
 def _still_stored(runs: Sequence[Outline], labels: list[Label]) -> tuple[list[Outline], list[Label]]:
     """The runs that hold a labelled trial, and the labels whose trial is in one."""
     ids = {label.trial for label in labels}
-    held = {outline: packed.stored_among(outline.run, ids) for outline in runs if ids}
+    held = {outline: counted.stored_among(outline.run, ids) for outline in runs if ids}
     stored = set[str]().union(*held.values())
     return [outline for outline, own in held.items() if own], [label for label in labels if label.trial in stored]
 
@@ -189,7 +189,7 @@ def _sample(runs: Sequence[Outline], judge: str) -> _Sample:
     lowest: list[tuple[str, int]] = []
     for number, outline in enumerate(runs):
         before = lowest[-1][0] if len(lowest) == _SAMPLED else None
-        found = packed.first_scored(outline.run, outline.judges[judge], _SAMPLED, before)
+        found = counted.first_scored(outline.run, outline.judges[judge], _SAMPLED, before)
         lowest = sorted([*lowest, *((trial, number) for trial in found)])[:_SAMPLED]
     chosen = defaultdict[Outline, list[str]](list)
     for trial, number in lowest:

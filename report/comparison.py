@@ -14,6 +14,7 @@ from .pairing import Unpaired
 from .questions import Effort, Question, Sample, sample_in_parts
 from .ranking import Ranking, rank
 
+# Users import `Question` from here.
 __all__ = ["Comparison", "Question", "Standings", "compare", "compare_many", "compare_sample"]
 
 

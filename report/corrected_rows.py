@@ -10,6 +10,7 @@ from msgspec import Struct
 from ..store.columns import key
 from ..store.labels import OVERALL, Draw, LabelEvent
 from .arrays import Flags, Floats, Sets, among
+from .catalog import Catalog
 from .contrasts import Contrasts, bounds
 from .differences import VERDICTS, Verdict, verdicts_on
 from .draws import MIN_TASKS, answers, columns_of, labelled_tasks
@@ -19,7 +20,6 @@ from .measure_names import measure_labels
 from .pairing import Pairing
 from .statistics import Estimate, Paired, across_tasks, holm, prediction_powered
 from .steps import judgment_at
-from .tables import Tables
 
 
 class Interval(Struct):
@@ -54,7 +54,7 @@ class LabelledTask(NamedTuple):
     sides: list[dict[tuple[str, str, str], tuple[float, float]]]
 
 
-class _Sample(NamedTuple):
+class _LabelledMeasure(NamedTuple):
     """One measure. The first three have a row for A and one for B."""
 
     labels: Floats
@@ -65,14 +65,14 @@ class _Sample(NamedTuple):
     is_unlabelled: Flags
 
 
-def read_labelled(tables: Tables, events: Sequence[LabelEvent], draw: Draw, pairing: Pairing) -> list[LabelledTask]:
+def read_labelled(catalog: Catalog, events: Sequence[LabelEvent], draw: Draw, pairing: Pairing) -> list[LabelledTask]:
     given, columns = answers(events, draw, first=True), columns_of(draw, pairing) or []
     step_of = {place: step for step, place in enumerate(draw.steps)}
     tasks = []
     for task in range(labelled_tasks(events, draw)):
         sides = []
         for step in (step_of[task, column] for column in columns):
-            judgment, own = judgment_at(tables, draw, step)[1], given[step]
+            judgment, own = judgment_at(catalog, draw, step)[1], given[step]
             criteria = by_label_name(judgment.criteria)
             values = {
                 ("criterion", one.path, one.name): (own[name], one.value)
@@ -120,13 +120,13 @@ def corrected_rows(pairing: Pairing, family: Family, draw: Draw, tasks: list[Lab
 
 def _samples(
     pairing: Pairing, family: Family, measures: list[int], draw: Draw, tasks: list[LabelledTask]
-) -> Iterator[tuple[int, _Sample]]:
+) -> Iterator[tuple[int, _LabelledMeasure]]:
     """For each of the measures that enough tasks are labelled on."""
     ids = pairing.fact("id")
     found = np.flatnonzero(among(ids, [key(task.trial) for task in tasks]))
     task_with = dict(zip(ids[found].tolist(), pairing.task_key[found].tolist(), strict=True))
     keys = np.array([task_with[key(task.trial)] for task in tasks])
-    (whole,) = family.parts()
+    (whole,) = family.parts()  # A pairing of whole cells has only one.
     is_covered = whole.paired & among(whole.task_key, draw.population)
     on_both_sides = [task.sides[0].keys() & task.sides[1].keys() for task in tasks]
     for number in measures:
@@ -137,7 +137,7 @@ def _samples(
             labels, values = np.array([[side[name] for side in task.sides] for task in compress(tasks, has_labels)]).T
             is_unlabelled = ~among(whole.task_key[slots], keys[has_labels])
             judged = np.array([whole.means(side, slots) for side in (0, 1)])
-            yield number, _Sample(labels, values, judged, is_unlabelled)
+            yield number, _LabelledMeasure(labels, values, judged, is_unlabelled)
 
 
 def _differences(by_side: Floats) -> Floats:

@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from ..store.labels import Draw, LabelEvent
+from .catalog import Catalog
 from .cells import short_names
 from .conclusions import why_nothing_pairs
 from .corrected_rows import CorrectedRow, corrected_rows, read_labelled
 from .draws import MIN_TASKS, answers, can_grow, drawable, find_draw, labelled_tasks, lineage, next_draw, stands
 from .pairing import Pairing, Unpaired
 from .questions import Question, Sample, pair, sample_of
-from .tables import Tables
 from .text import count, signed, span
 
 
@@ -30,20 +30,20 @@ class Correction(Struct):
     conclusion: str
 
 
-def correct(tables: Tables, a: str, b: str, judge: str, allow_changed_tasks: bool = False) -> Correction:
+def correct(catalog: Catalog, a: str, b: str, judge: str, allow_changed_tasks: bool = False) -> Correction:
     question = Question(judge, allow_changed_tasks=allow_changed_tasks)
-    pairing = pair(tables, (a, b), question)
-    return correct_paired(tables, pairing, sample_of(pairing, question), question)
+    pairing = pair(catalog, (a, b), question)
+    return correct_paired(catalog, pairing, sample_of(pairing, question), question)
 
 
-def correct_paired(tables: Tables, pairing: Pairing, sample: Sample, question: Question) -> Correction:
+def correct_paired(catalog: Catalog, pairing: Pairing, sample: Sample, question: Question) -> Correction:
     judge = question.judge or ""
     names = [side.cell.name for side in pairing.sides]
     nothing = why_nothing_pairs(sample.unpaired, False)
     result = Correction(names[0], names[1], judge, None, 0, MIN_TASKS, 0, [], sample.unpaired, nothing)
     if not sample.families:
         return result
-    events = tables.store.labels.read()
+    events = catalog.store.labels.read()
     latest = find_draw(events, pairing, judge, question.allow_changed_tasks)
     result.draw, result.drawable_tasks = latest.id if latest else None, int(drawable(events, pairing, judge).sum())
     # While the tasks that a draw has grown by wait for labels, what it was before still holds for the others.
@@ -52,7 +52,7 @@ def correct_paired(tables: Tables, pairing: Pairing, sample: Sample, question: Q
     draw = next((one for one in well_labelled if stands(events, one, pairing)), None)
     if draw is None:
         return _refusal(result, events, pairing, latest)
-    tasks = read_labelled(tables, events, draw, pairing)
+    tasks = read_labelled(catalog, events, draw, pairing)
     result.labelled_tasks, result.needed_tasks = len(tasks), 0
     result.rows = [row for family in sample.families for row in corrected_rows(pairing, family, draw, tasks)]
     if not result.rows:

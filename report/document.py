@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from .catalog import Catalog
 from .comparison import Comparison, Question, Standings, compare, compare_many
 from .outline import Cell
 from .overview import Section, overview
 from .rendering import STATIC, render
-from .tables import Tables
 
 # A ranking tests every pair of cells.
 _MAX_RANKED = 24
 
 
-def report_html(tables: Tables, runs: Sequence[str]) -> str:
-    shown = overview([tables[name] for name in runs], tables.store.labels.read())
-    cells = {cell.name: cell for name in runs for cell in tables[name].cells}
+def report_html(catalog: Catalog, runs: Sequence[str]) -> str:
+    shown = overview([catalog[name] for name in runs], catalog.store.labels.read())
+    cells = {cell.name: cell for name in runs for cell in catalog[name].cells}
 
     def comparisons(section: Section, criteria: bool = False) -> list[Comparison | Standings]:
         question = Question(section.judge.name if section.judge else None, criteria)

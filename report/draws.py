@@ -12,11 +12,11 @@ from ..store.columns import UNKNOWN_KEY, key
 from ..store.labels import Draw, Label, LabelEvent, Labelled
 from ..store.records import JudgeApplied, Judgment
 from .arrays import Flags, Integers, among
+from .catalog import Catalog
 from .conclusions import why_nothing_pairs
 from .labelled import by_label_name, weighted_mean
 from .pairing import Pairing
 from .questions import Question, pair
-from .tables import Tables
 
 MIN_TASKS = 20
 TASKS_AT_A_TIME = 200
@@ -25,19 +25,19 @@ Answers = dict[int, dict[str, float]]
 """For each step that has been labelled, its values by criterion."""
 
 
-def start_draw(tables: Tables, cells: Sequence[str], judge: str, changed: bool = False) -> Draw:
+def start_draw(catalog: Catalog, cells: Sequence[str], judge: str, changed: bool = False) -> Draw:
     """Makes or grows the comparison's draw, and logs it. A single cell will do, for calibration alone."""
-    pairing = pair(tables, cells, Question(judge, allow_changed_tasks=changed))
+    pairing = pair(catalog, cells, Question(judge, allow_changed_tasks=changed))
     if not pairing.kept.any():
         raise InputError(why_nothing_pairs(pairing.omissions.listed(), False))
-    events = tables.store.labels.read()
+    events = catalog.store.labels.read()
     existing = find_draw(events, pairing, judge, changed)
     if existing and not can_grow(events, pairing, existing):
         return existing
     if not drawable(events, pairing, judge).any():
         raise InputError("no task is left to draw: each lacks a verdict, or was labelled before the judge was edited")
     draw = next_draw(events, pairing, judge, changed, existing)
-    tables.store.labels.add(draw)
+    catalog.store.labels.add(draw)
     return draw
 
 

@@ -11,11 +11,11 @@ from ..formats.errors import InputError
 from ..formats.verdicts import EvidenceItem
 from ..store.records import Judgment
 from ..store.run import StoredRun
+from .catalog import Catalog
 from .draws import draw_with_id
 from .evidence_files import EvidenceFiles, Lost
 from .exhibits import in_pages, open_exhibit
 from .steps import judgment_at
-from .tables import Tables
 
 _LINES = 500
 
@@ -33,8 +33,8 @@ class EvidenceQuery(Struct, omit_defaults=True):
     page: Annotated[int, Meta(ge=1)] = 1
 
 
-def evidence_page(tables: Tables, query: EvidenceQuery) -> Mapping[str, Any]:
-    run, judgment = _judgment(tables, query)
+def evidence_page(catalog: Catalog, query: EvidenceQuery) -> Mapping[str, Any]:
+    run, judgment = _judgment(catalog, query)
     where = msgspec.to_builtins(msgspec.structs.replace(query, item=None, search="", page=1))
     context = {"where": where, "query": msgspec.to_builtins(query), "exhibit": None}
     pages: list[Any]
@@ -50,9 +50,9 @@ def evidence_page(tables: Tables, query: EvidenceQuery) -> Mapping[str, Any]:
     return context | {"shown": pages[page - 1], "page": page, "pages": len(pages)}
 
 
-def evidence_bytes(tables: Tables, query: EvidenceQuery) -> tuple[str, bytes]:
+def evidence_bytes(catalog: Catalog, query: EvidenceQuery) -> tuple[str, bytes]:
     """A file's name, and the judge's copy of it."""
-    run, judgment = _judgment(tables, query)
+    run, judgment = _judgment(catalog, query)
     item = _item(judgment, query.item or 0)
     try:
         return posixpath.basename(item.path), EvidenceFiles(run, judgment.trial).read(item)
@@ -60,11 +60,11 @@ def evidence_bytes(tables: Tables, query: EvidenceQuery) -> tuple[str, bytes]:
         raise InputError(f"{item.path}: {error}") from None
 
 
-def _judgment(tables: Tables, query: EvidenceQuery) -> tuple[StoredRun, Judgment]:
+def _judgment(catalog: Catalog, query: EvidenceQuery) -> tuple[StoredRun, Judgment]:
     if query.draw:
-        outline, judgment = judgment_at(tables, draw_with_id(tables.store.labels.read(), query.draw), query.step or 0)
+        outline, judgment = judgment_at(catalog, draw_with_id(catalog.store.labels.read(), query.draw), query.step or 0)
         return outline.run, judgment
-    outline = tables[query.run]
+    outline = catalog[query.run]
     row = outline.run.latest(outline.judges[query.judge], query.id) if query.judge in outline.judges else None
     if row is None:
         raise InputError(f"{outline.name}: no judge called {query.judge!r} has judged a trial with the id {query.id!r}")

@@ -11,7 +11,7 @@ from ..store.labels import OVERALL, Label
 from ..store.run import TrialRow
 from .labelled import by_label_name
 from .outline import Outline
-from .samples import UNIT
+from .scores import UNIT
 from .text import spreadsheet_cell
 
 # Finding the nearest name is slow.
@@ -53,10 +53,9 @@ class LabelFinder:
         return Label(trial_id, criterion, value, fingerprint)
 
     def _trial(self, row: LabelRow) -> tuple[Outline, TrialRow]:
-        named = self._trials.get(row.trial, ())
         named = [
             (outline, trial)
-            for outline, trial in named
+            for outline, trial in self._trials.get(row.trial, ())
             if row.run in ("", outline.name, spreadsheet_cell(outline.name))
         ]
         # A spreadsheet can take an id for a number and spoil it, so it only ever chooses between namesakes.

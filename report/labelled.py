@@ -9,9 +9,9 @@ from ..formats.errors import InputError, suggest
 from ..formats.verdicts import CriterionResult
 from ..store.labels import OVERALL, Label, LabelEvent, Labelled
 from .arrays import Floats, Integers, groups, numbered
+from .catalog import Catalog
 from .outline import Outline
 from .scores import Scores
-from .tables import Tables
 
 
 def by_label_name(criteria: Sequence[CriterionResult]) -> dict[str, CriterionResult]:
@@ -56,14 +56,14 @@ def latest_labels(events: Iterable[LabelEvent], judge: str) -> dict[tuple[str, s
     }
 
 
-def runs_of(tables: Tables, judge: str) -> list[Outline]:
-    return [tables[name] for name in tables.names() if judge in tables[name].judges]
+def runs_of(catalog: Catalog, judge: str) -> list[Outline]:
+    return [catalog[name] for name in catalog.names() if judge in catalog[name].judges]
 
 
-def judged_runs(tables: Tables, judge: str) -> list[Outline]:
+def judged_runs(catalog: Catalog, judge: str) -> list[Outline]:
     """It is an error if there are none."""
-    if judged := runs_of(tables, judge):
+    if judged := runs_of(catalog, judge):
         return judged
-    known = {name for run in tables.names() for name in tables[run].judges}
+    known = {name for run in catalog.names() for name in catalog[run].judges}
     fix = suggest(judge, known) if known else f"apply it with `hemra run JOB_DIR --judge {judge}`"
-    raise InputError(f"{tables.store.root}: no run has been judged by {judge!r}; {fix}")
+    raise InputError(f"{catalog.store.root}: no run has been judged by {judge!r}; {fix}")

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..formats.errors import HemraError
+from .catalog import Catalog
 from .comparison import compare_sample
 from .correction import correct_paired
 from .evidence_page import EvidenceQuery, evidence_page
@@ -17,7 +18,6 @@ from .pairing import CHANGED_TASK
 from .questions import Question, pair, sample_of
 from .summary import CellTally
 from .table import CellTable, locate
-from .tables import Tables
 from .trial_list import Selection, list_trials
 from .trial_page import attempt_at, line_up, other_attempts
 
@@ -27,7 +27,7 @@ Context = Mapping[str, Any]
 class Page(NamedTuple):
     template: str
     query: type[Struct]
-    context: Callable[[Tables, Any], Context]
+    context: Callable[[Catalog, Any], Context]
 
 
 class _NoQuery(Struct):
@@ -53,23 +53,28 @@ class _TrialQuery(Struct):
     beside: str | None = None
 
 
-def _runs(tables: Tables, _: _NoQuery) -> Context:
-    readable, damaged = _all_runs(tables)
-    summaries = [tables.summary(run.name) for run in readable]
-    return {"runs": summaries, "damaged": damaged, "store": tables.store.root, "form": _form(readable, _CompareQuery())}
+def _runs(catalog: Catalog, _: _NoQuery) -> Context:
+    readable, damaged = _all_runs(catalog)
+    summaries = [catalog.summary(run.name) for run in readable]
+    return {
+        "runs": summaries,
+        "damaged": damaged,
+        "store": catalog.store.root,
+        "form": _form(readable, _CompareQuery()),
+    }
 
 
-def _run(tables: Tables, query: _RunQuery) -> Context:
-    run = tables[query.name]
+def _run(catalog: Catalog, query: _RunQuery) -> Context:
+    run = catalog[query.name]
     return {
         "name": run.name,
-        "overview": overview([run], tables.store.labels.read()),
+        "overview": overview([run], catalog.store.labels.read()),
         "form": _form([run], _CompareQuery()),
     }
 
 
-def _cell(tables: Tables, selection: Selection) -> Context:
-    cell = tables.find_cell(selection.cell)
+def _cell(catalog: Catalog, selection: Selection) -> Context:
+    cell = catalog.find_cell(selection.cell)
     table, tally = CellTable(cell), CellTally(cell)
     tally.add(table)
     return {
@@ -81,42 +86,42 @@ def _cell(tables: Tables, selection: Selection) -> Context:
     }
 
 
-def _compare(tables: Tables, query: _CompareQuery) -> Context:
+def _compare(catalog: Catalog, query: _CompareQuery) -> Context:
     context: dict[str, Any] = {"result": None}
     if query.a and query.b:
-        a, b = tables.find_cell(query.a), tables.find_cell(query.b)
+        a, b = catalog.find_cell(query.a), catalog.find_cell(query.b)
         query.a, query.b = a.name, b.name
         question = Question(query.by.partition(":")[2] or None, query.by == "criteria", query.changed)
-        pairing = pair(tables, (a.name, b.name), question)
+        pairing = pair(catalog, (a.name, b.name), question)
         sample = sample_of(pairing, question)
         result = compare_sample(sample, question, query.focus)
         has_changed_tasks = any(unpaired.reason == CHANGED_TASK for unpaired in result.unpaired)
         context = {"result": result, "runs": (a.run, b.run), "has_changed_tasks": has_changed_tasks}
         context["focus"] = next((row for row in result.rows if row.id == query.focus), None)
         is_judged = question.judge and result.rows
-        context["correction"] = correct_paired(tables, pairing, sample, question) if is_judged else None
-    return context | {"query": msgspec.to_builtins(query), "form": _form(_all_runs(tables)[0], query)}
+        context["correction"] = correct_paired(catalog, pairing, sample, question) if is_judged else None
+    return context | {"query": msgspec.to_builtins(query), "form": _form(_all_runs(catalog)[0], query)}
 
 
-def _trial(tables: Tables, query: _TrialQuery) -> Context:
+def _trial(catalog: Catalog, query: _TrialQuery) -> Context:
     wanted = [(query.run, query.id), *([(query.beside_run or query.run, query.beside)] if query.beside else [])]
-    places = [locate(tables[run], trial) for run, trial in wanted]
+    places = [locate(catalog[run], trial) for run, trial in wanted]
     attempts = [attempt_at(*place) for place in places]
     judges = {judge.name: judge for table, _ in places for judge in table.cell.judges}
     return {
         "attempts": attempts,
         "judges": judges,
         "criteria": {judge: line_up(attempts, judge) for judge in (None, *judges)},
-        "others": list(other_attempts(_all_runs(tables)[0], *places[0])),
+        "others": list(other_attempts(_all_runs(catalog)[0], *places[0])),
     }
 
 
-def _all_runs(tables: Tables) -> tuple[list[Outline], list[str]]:
+def _all_runs(catalog: Catalog) -> tuple[list[Outline], list[str]]:
     """The runs that can be read, and why the others cannot: one damaged log must not take every page down."""
     readable, damaged = [], []
-    for name in tables.names():
+    for name in catalog.names():
         try:
-            readable.append(tables[name])
+            readable.append(catalog[name])
         except HemraError as error:
             damaged.append(str(error))
     return readable, damaged

@@ -8,10 +8,11 @@ from ..formats.verdicts import CriterionResult
 from ..store.columns import Measure
 from ..store.records import JudgeApplied, Judgment, Trial
 from .arrays import Floats, Integers
+from .census import family_of
 from .histogram import Histogram, histogram
 from .outline import Cell
 from .pairing import Omissions, Pairing
-from .samples import UNIT, family_of
+from .scores import UNIT
 from .sheets import Sheets
 from .spool import Spool
 from .summary import CellSummary, CellTally
@@ -67,6 +68,12 @@ def profiles_of(cell: Cell) -> list[Profile]:
     return [profiler.profile(summary) for profiler in profilers]
 
 
+class _Low(NamedTuple):
+    score: float
+    trial_at: int
+    judged_at: int
+
+
 class _Profiler:
     def __init__(self, cell: Cell, judge: JudgeApplied | None) -> None:
         self._cell = cell
@@ -75,8 +82,7 @@ class _Profiler:
         self._criteria = Sheets([cell], self._name, "criterion")
         self._scores = Spool[Floats]()
         self._flagged = 0
-        self._lowest: list[tuple[float, int, int]] = []
-        """Each one's score, and where its trial and what was made of that are in the log."""
+        self._lowest: list[_Low] = []
 
     def add(self, pairing: Pairing) -> None:
         (table,) = pairing.sides
@@ -84,11 +90,10 @@ class _Profiler:
         self._criteria.add(pairing)
         self._scores.append(scores.score.copy())
         self._flagged += int(scores.flagged.sum())
-        lowest = np.argsort(scores.score, kind="stable")[: min(_LOWEST, np.count_nonzero(~np.isnan(scores.score)))]
-        self._lowest += zip(
-            *(own[lowest].tolist() for own in (scores.score, table.facts["at"], scores.at)), strict=True
-        )
-        self._lowest = sorted(self._lowest, key=lambda low: low[0])[:_LOWEST]
+        for position in np.argsort(scores.score, kind="stable")[:_LOWEST].tolist():
+            if not np.isnan(score := float(scores.score[position])):
+                self._lowest.append(_Low(score, int(table.facts["at"][position]), int(scores.at[position])))
+        self._lowest = sorted(self._lowest, key=lambda low: low.score)[:_LOWEST]
 
     def profile(self, summary: CellSummary) -> Profile:
         mean, criteria = Mean(summary.mean_reward, summary.scored, summary.trials), None
@@ -99,15 +104,15 @@ class _Profiler:
             total = family.judged[0] + family.missing[0]
             criteria = Criteria(family.measures, family.keys, family.means[0], family.judged[0], total)
         spread = histogram(self._scores, self._judge.score_range if self._judge else UNIT)
-        lowest = [low for low in (self._explain(*low) for low in self._lowest) if low]
+        lowest = list(filter(None, map(self._explain, self._lowest)))
         return Profile(self._cell.run, self._judge, summary, mean, spread, self._flagged, lowest, criteria)
 
-    def _explain(self, score: float, trial_at: int, judged_at: int) -> LowTrial | None:
+    def _explain(self, low: _Low) -> LowTrial | None:
         run = self._cell.outline.run
-        trial = run.record(trial_at, Trial)
-        criteria = run.record(judged_at, Judgment).criteria if self._judge else trial.dataset_criteria
+        trial = run.record(low.trial_at, Trial)
+        criteria = run.record(low.judged_at, Judgment).criteria if self._judge else trial.dataset_criteria
         explained = [one for one in criteria if one.reasoning and _loss(one) > 0]
-        return LowTrial(trial.id, trial.name, score, max(explained, key=_loss)) if explained else None
+        return LowTrial(trial.id, trial.name, low.score, max(explained, key=_loss)) if explained else None
 
 
 def _loss(criterion: CriterionResult) -> float:

@@ -11,6 +11,8 @@ from ..formats.errors import InputError, suggest
 from ..store.columns import STATUSES
 from ..store.records import JudgeApplied
 from .arrays import MeanOverTasks
+from .catalog import Catalog
+from .census import family_of
 from .family import Family
 from .outline import Cell
 from .pairing import (
@@ -24,10 +26,9 @@ from .pairing import (
     Pairing,
     Unpaired,
 )
-from .samples import UNIT, family_of
+from .scores import UNIT
 from .sheets import Sheets
 from .table import CellTable, parts
-from .tables import Tables
 
 _SPENT = ("cost", "input_tokens", "output_tokens", "seconds")
 
@@ -58,11 +59,11 @@ class Sample(NamedTuple):
     agents: list[Effort]
 
 
-def find_cells(tables: Tables, wanted: Sequence[str], question: Question) -> list[Cell]:
+def find_cells(catalog: Catalog, wanted: Sequence[str], question: Question) -> list[Cell]:
     """Raises `InputError` unless the question can be asked of them."""
     if question.judge and question.criteria:
         raise InputError("--criteria compares the dataset's judges and --judge a HEMRA judge; give one of them")
-    cells = [tables.find_cell(name) for name in wanted]
+    cells = [catalog.find_cell(name) for name in wanted]
     for name, times in Counter(cell.name for cell in cells).items():
         if times > 1:
             raise InputError(f"{name} is named twice; `hemra runs` lists the cells to compare it with")
@@ -73,9 +74,9 @@ def find_cells(tables: Tables, wanted: Sequence[str], question: Question) -> lis
     return cells
 
 
-def pair(tables: Tables, wanted: Sequence[str], question: Question) -> Pairing:
+def pair(catalog: Catalog, wanted: Sequence[str], question: Question) -> Pairing:
     """All the tasks at once, as a draw of them needs."""
-    return _pair(list(map(CellTable, find_cells(tables, wanted, question))), question, Omissions())
+    return _pair(list(map(CellTable, find_cells(catalog, wanted, question))), question, Omissions())
 
 
 def sample_of(pairing: Pairing, question: Question) -> Sample:

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from ..store.columns import STATUSES, VALUE, Measure
 from .arrays import Flags, Floats, Integers, ranges, starts
 
+UNIT = (0.0, 1.0)
+"""The scale of everything but a HEMRA judge's score."""
+
 
 class Measures:
     """What some trials were scored on, numbered in the order given."""

@@ -10,10 +10,10 @@ from ..formats.verdicts import EvidenceItem
 from ..store.columns import material_key
 from ..store.labels import OVERALL, Draw, Label, Labelled
 from ..store.records import JudgeApplied, Judgment
+from .catalog import Catalog
 from .exhibits import Dossier, dossier
 from .labelled import by_label_name
 from .outline import Outline
-from .tables import Tables
 
 _ANY_SCALE: Choices = (("0, the worst", 0), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("1, the best", 1))
 
@@ -33,34 +33,34 @@ class Step(NamedTuple):
     questions: list[Asked]
 
 
-def judgment_at(tables: Tables, draw: Draw, step: int) -> tuple[Outline, Judgment]:
+def judgment_at(catalog: Catalog, draw: Draw, step: int) -> tuple[Outline, Judgment]:
     """The verdict by the version that the draw was made for."""
     if not 0 <= step < len(draw.steps):
         raise InputError(f"step: the draw has no trial {step}")
     run, trial = draw.trial_at(step)
-    for judgment in tables[run].run.versions(draw.judge, trial):
+    for judgment in catalog[run].run.versions(draw.judge, trial):
         if judgment.fingerprint == draw.fingerprint:
-            return tables[run], judgment
+            return catalog[run], judgment
     raise InputError(f"{run}: a trial of this draw has lost its verdict; the run was replaced since")
 
 
-def step_at(tables: Tables, draw: Draw, step: int) -> Step:
-    outline, judgment = judgment_at(tables, draw, step)
+def step_at(catalog: Catalog, draw: Draw, step: int) -> Step:
+    outline, judgment = judgment_at(catalog, draw, step)
     row = outline.run.trial_with_id(judgment.trial)
     questions = _questions(draw, outline.judges[draw.judge], judgment)
     return Step(row.task if row else "", dossier(outline.run, judgment), judgment.evidence, questions)
 
 
-def record_step(tables: Tables, draw: Draw, step: int, chosen: Sequence[str | None]) -> None:
+def record_step(catalog: Catalog, draw: Draw, step: int, chosen: Sequence[str | None]) -> None:
     """`chosen` holds the position of the choice made for each question."""
-    outline, judgment = judgment_at(tables, draw, step)
+    outline, judgment = judgment_at(catalog, draw, step)
     labels = []
     for place, asked in enumerate(_questions(draw, outline.judges[draw.judge], judgment)):
         values = {str(position): value for position, (_, value) in enumerate(asked.choices)}
         if (value := values.get((chosen[place] if place < len(chosen) else None) or "")) is None:
             raise InputError(f"{asked.name} has no answer; go back and choose one")
         labels.append(Label(judgment.trial, asked.name, value, draw.fingerprint, material_key(judgment)))
-    tables.store.labels.add(Labelled(at=time.time(), judge=draw.judge, labels=labels, draw=draw.id, step=step))
+    catalog.store.labels.add(Labelled(at=time.time(), judge=draw.judge, labels=labels, draw=draw.id, step=step))
 
 
 def _questions(draw: Draw, applied: JudgeApplied, judgment: Judgment) -> list[Asked]:

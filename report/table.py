@@ -80,6 +80,7 @@ class CellTable:
         return (trial if trial and namesake == position else self.trial(namesake)).task
 
     def _name_broken_tasks(self) -> None:
+        """An adopted trial that knows only a short name takes the whole one from the set-ups before its own."""
         for place, setup in enumerate(self.cell.setups[1:], 1):
             whole = np.flatnonzero(among(self.facts["setup"], self.cell.setups[:place]))
             is_nameless = (self.task_key == self.facts["short_task"]) & ~among(self.task_key, self.task_key[whole])

@@ -13,7 +13,7 @@ from .arrays import Flags, Floats, among
 from .histogram import Histogram, histogram
 from .measure_names import id_of_key, measure_id, measure_labels
 from .outline import Cell
-from .samples import UNIT
+from .scores import UNIT
 from .table import CellTable
 
 PAGE_SIZE = 50

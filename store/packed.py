@@ -30,8 +30,6 @@ class Rows(NamedTuple):
 
 # Any text comes before any blob.
 _IN_SPAN = "setup_key IN ({}) AND task_order >= ? AND task_order < ifnull(?, x'')"
-_COUNTED = """standing INDEXED BY standing_by_trial CROSS JOIN attempts USING (attempt)
-    CROSS JOIN trials ON id = standing.trial WHERE judge = ? AND standing.fingerprint = ?"""
 
 
 def setups(run: Index) -> dict[int, int]:
@@ -92,25 +90,6 @@ def versions(run: Index, judge: str, trials: Iterable[str]) -> dict[str, Rows]:
         WHERE trial IN (SELECT id FROM trials WHERE id IN (SELECT value FROM json_each(?))) AND judge = ?
         GROUP BY fingerprint"""
     return {version: Rows(*rows) for version, *rows in run.rows(query, json.dumps([*trials]), judge)}
-
-
-def first_scored(run: Index, judge: JudgeApplied, count: int, before: str | None) -> list[str]:
-    """The lowest ids of trials that have a score."""
-    query = f"""SELECT id FROM {_COUNTED} AND attempts.status = 'scored' AND standing.trial < ifnull(?, x'')
-        ORDER BY standing.trial LIMIT ?"""
-    return [trial for (trial,) in run.rows(query, judge.name, judge.fingerprint, before, count)]
-
-
-def stored_among(run: Index, trials: Iterable[str]) -> list[str]:
-    query = "SELECT id FROM trials WHERE id IN (SELECT value FROM json_each(?))"
-    return [trial for (trial,) in run.rows(query, json.dumps([*trials]))]
-
-
-def last_judgment(run: Index, judge: JudgeApplied) -> int | None:
-    """Where the last that counts is."""
-    query = f"SELECT max(attempts.at) FROM {_COUNTED}"
-    at: int | None = run.row(query, judge.name, judge.fingerprint)[0]
-    return at
 
 
 def _in_span(setups: Sequence[int]) -> str:

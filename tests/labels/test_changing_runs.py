@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from pytest import approx
 
 from hemra.report import draws, steps
+from hemra.report.catalog import Catalog
 from hemra.report.labelling import LabelQuery, label_page
 from hemra.report.questions import Question, pair
-from hemra.report.tables import Tables
 from hemra.store.folder import Store
 from support.browser import dashboard
 from support.labels import CALIBRATED, import_rows, label_draw
@@ -48,8 +48,8 @@ def test_a_growing_draw_keeps_its_order_and_is_still_a_fair_sample(project):
     add_tasks(project, range(3), "WRONG", "Right")
     early = label_draw(project, 1)
     add_tasks(project, range(3, 9), "WRONG", "Right")
-    with Tables(Store(project.store)) as tables:
-        pairing = pair(tables, ["smooth", "plain"], Question("quality"))
+    with Catalog(Store(project.store)) as catalog:
+        pairing = pair(catalog, ["smooth", "plain"], Question("quality"))
         seeded = (replace(early, id=str(seed)) for seed in range(300))
         orders = [draws.next_draw([], pairing, "quality", False, one).tasks for one in seeded]
     assert all([task[::-1] for task in order if task[::-1] in early.tasks] == early.tasks for order in orders)
@@ -75,8 +75,8 @@ def test_a_draw_outlasts_the_renaming_of_its_cell(judged):
     renamed = "smooth/judged/claude-code@lab/model"
     assert judged.json("compare", "plain", renamed, *CALIBRATED[3:])["rows"] == before
     assert judged.json("compare", "plain", renamed.replace("model", "other"), *CALIBRATED[3:], code=1)["draw"] is None
-    with Tables(Store(judged.store)) as tables:
-        assert label_page(tables, LabelQuery(draw.id))["cells"] == ["plain/judged/claude-code", renamed]
+    with Catalog(Store(judged.store)) as catalog:
+        assert label_page(catalog, LabelQuery(draw.id))["cells"] == ["plain/judged/claude-code", renamed]
 
 
 def test_labels_of_replaced_trials_correct_nothing_and_a_new_draw_can_be_made(project):
@@ -133,7 +133,7 @@ def test_a_label_that_could_mean_two_criteria_is_refused(project):
     (folder / "rubric.toml").unlink()
     project.run()
     assert "facts" in import_rows(project, [("strong", "quorum__a1", "correct", 1)], code=2).stderr
-    with Tables(Store(project.store)) as tables:
-        asked = steps.step_at(tables, draws.start_draw(tables, ["strong"], "quality"), 0).questions
+    with Catalog(Store(project.store)) as catalog:
+        asked = steps.step_at(catalog, draws.start_draw(catalog, ["strong"], "quality"), 0).questions
     import_rows(project, [("strong", "quorum__a1", asked[0].name, 1)])
     assert project.json("judge", "calibrate", "quality")["labelled"] == 1

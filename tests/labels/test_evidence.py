@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 
 from hemra.report import draws, exhibits, steps
-from hemra.report.tables import Tables
+from hemra.report.catalog import Catalog
 from hemra.store.folder import Store
 from support.browser import dashboard
 from support.provider import KEY
@@ -27,9 +27,9 @@ def judged_by_code(project, reads, **trial):
 
 
 def first_step(project):
-    with Tables(Store(project.store)) as tables:
-        draw = draws.start_draw(tables, ["strong"], "quality")
-        return draw, steps.step_at(tables, draw, 0)
+    with Catalog(Store(project.store)) as catalog:
+        draw = draws.start_draw(catalog, ["strong"], "quality")
+        return draw, steps.step_at(catalog, draw, 0)
 
 
 def get(address):

@@ -5,7 +5,7 @@ from pytest import approx
 
 from hemra.formats.errors import InputError
 from hemra.report import draws, steps
-from hemra.report.tables import Tables
+from hemra.report.catalog import Catalog
 from hemra.store.folder import Store
 from support.labels import CALIBRATED, import_rows, label_draw
 from support.project import CRITERIA
@@ -129,10 +129,10 @@ def test_a_labeller_is_asked_on_the_judges_own_scale(project):
     project.judge(criteria=f'[scoring]\naggregation = "all-pass"\n{criteria}')
     project.trial()
     project.run()
-    with Tables(Store(project.folder / ".hemra")) as tables:
-        draw = draws.start_draw(tables, ["strong"], "quality")
-        lies, depth, overall = steps.step_at(tables, draw, 0).questions
+    with Catalog(Store(project.folder / ".hemra")) as catalog:
+        draw = draws.start_draw(catalog, ["strong"], "quality")
+        lies, depth, overall = steps.step_at(catalog, draw, 0).questions
         with pytest.raises(InputError, match="depth has no answer"):
-            steps.record_step(tables, draw, 0, ["0", "7", "0"])
+            steps.record_step(catalog, draw, 0, ["0", "7", "0"])
     assert (lies.choices, depth.choices) == ((("No", 1), ("Yes", 0)), (("Thin", 0), ("Full", 1)))
     assert overall.name == "(overall)"

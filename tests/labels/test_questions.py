@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from hemra.report import draws, steps
-from hemra.report.tables import Tables
+from hemra.report.catalog import Catalog
 from hemra.store.folder import Store
 from support.browser import chromium, dashboard
 from support.project import CRITERIA
@@ -16,9 +16,9 @@ from support.trials import write
 
 def first_step(project):
     project.run()
-    with Tables(Store(project.store)) as tables:
-        draw = draws.start_draw(tables, ["strong"], "quality")
-        return draw, steps.step_at(tables, draw, 0)
+    with Catalog(Store(project.store)) as catalog:
+        draw = draws.start_draw(catalog, ["strong"], "quality")
+        return draw, steps.step_at(catalog, draw, 0)
 
 
 def judge_a_picture(project, model="openai/gpt-5.5"):
@@ -58,8 +58,8 @@ def test_a_score_by_code_alone_does_not_pass_for_its_own_label(project):
     checks = "from rewardkit import criterion\n\n@criterion\ndef fine(workspace):\n    return True\n"
     write(project.judge(criteria=None) / "checks.py", checks)
     project.run("--sandbox", "local")
-    with Tables(Store(project.store)) as tables:
-        assert draws.start_draw(tables, ["strong"], "quality").asks_overall
+    with Catalog(Store(project.store)) as catalog:
+        assert draws.start_draw(catalog, ["strong"], "quality").asks_overall
 
 
 def test_the_guard_is_asked_as_a_yes_or_no_question(project):

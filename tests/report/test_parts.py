@@ -11,11 +11,11 @@ from pytest import approx
 from hemra.api import comparing, labels, reporting, results
 from hemra.formats.errors import HemraError
 from hemra.formats.verdicts import CriterionResult, Scored
+from hemra.report.catalog import Catalog
 from hemra.report.comparison import Question
 from hemra.report.export import export_trials
 from hemra.report.overview import overview
 from hemra.report.table import CellTable, locate, parts
-from hemra.report.tables import Tables
 from hemra.store.folder import Store
 from hemra.store.log import LogAppender
 from hemra.store.records import JudgeApplied, Judgment, Trial
@@ -63,9 +63,9 @@ def leaves(value, path=""):
 
 
 def all_figures(store):
-    with Tables(store) as tables:
-        shown = overview([tables["a"], tables["b"]], [])
-        exported = list(export_trials("a", tables["a"].run))
+    with Catalog(store) as catalog:
+        shown = overview([catalog["a"], catalog["b"]], [])
+        exported = list(export_trials("a", catalog["a"].run))
     sections = [shown.tasks, *shown.judges]
     figures = {
         "summary": results.summary(store, "a"),
@@ -126,8 +126,8 @@ def test_tasks_that_only_end_alike_are_parted_like_any_others(runs, monkeypatch)
         write_trial(runs.folder / "jobs/a", f"question-{number}/answer", number)
     runs.read("a")
     use_parts_of(monkeypatch, 2)
-    with Tables(runs.store) as tables:
-        assert max(len(table) for (table,) in parts(tables["a"].cells)) == 2
+    with Catalog(runs.store) as catalog:
+        assert max(len(table) for (table,) in parts(catalog["a"].cells)) == 2
 
 
 def test_a_temporary_folder_that_cannot_be_written_is_named_as_the_cause(tmp_path, monkeypatch):
@@ -156,8 +156,8 @@ def test_a_temporary_disk_that_fills_gives_one_error_and_no_traceback(tmp_path, 
 def test_a_verdict_that_comes_while_a_cell_is_read_keeps_its_own_criteria(tmp_path):
     store = Store(tmp_path)
     log(store, "a", applied(), trial("one", ["by the verifier"]))
-    with Tables(store) as tables:
-        table = CellTable(tables["a"].cells[0])
+    with Catalog(store) as catalog:
+        table = CellTable(catalog["a"].cells[0])
         table.scores().measures()
         log(store, "a", judgment("one", ["by the judge"]))
         scores = table.scores(JUDGE)
@@ -171,15 +171,15 @@ def test_one_task_with_many_criteria_does_not_cut_a_run_into_many_parts(tmp_path
     store = Store(tmp_path)
     plain = [trial(f"task-{number}", [f"own-{number}"]) for number in range(300)]
     log(store, "a", trial("long", map(str, range(300))), *plain)
-    with Tables(store) as tables:
-        assert 1 < len(list(parts(tables["a"].cells))) < 10
+    with Catalog(store) as catalog:
+        assert 1 < len(list(parts(catalog["a"].cells))) < 10
 
 
 def test_a_trial_is_found_without_the_tasks_that_only_end_like_its_own(tmp_path):
     store = Store(tmp_path)
     log(store, "a", *(trial(f"{number}/answer") for number in range(5)), trial("again", task="3/answer"))
-    with Tables(store) as tables:
-        table, position = locate(tables["a"], "again")
+    with Catalog(store) as catalog:
+        table, position = locate(catalog["a"], "again")
         assert (len(table), table.task_name(position)) == (2, "3/answer")
 
 

@@ -1,7 +1,7 @@
 """Gives a project synthetic labels, by import or through a draw."""
 
 from hemra.report import draws, steps
-from hemra.report.tables import Tables
+from hemra.report.catalog import Catalog
 from hemra.store.folder import Store
 
 from .trials import write
@@ -17,10 +17,12 @@ def import_rows(project, rows, code=0):
 
 def label_draw(project, tasks, cells=("plain", "smooth"), *, perversely=False):
     """Labels the draw's first tasks, or labels them again."""
-    with Tables(Store(project.folder / ".hemra")) as tables:
-        draw = draws.start_draw(tables, cells, "quality")
+    with Catalog(Store(project.folder / ".hemra")) as catalog:
+        draw = draws.start_draw(catalog, cells, "quality")
         for number in range(tasks * len(cells)):
-            step = steps.step_at(tables, draw, number)
+            step = steps.step_at(catalog, draw, number)
             fails = any("WRONG" in section.text for section in step.dossier.sent) != perversely
-            steps.record_step(tables, draw, number, ["0" if fails else str(len(q.choices) - 1) for q in step.questions])
+            steps.record_step(
+                catalog, draw, number, ["0" if fails else str(len(q.choices) - 1) for q in step.questions]
+            )
     return draw

@@ -16,7 +16,9 @@ from .summary import RunSummary, summarise_outline
 _OPEN_RUNS = 24
 
 
-class Tables:
+class Catalog:
+    """Gives a run's outline by its name."""
+
     def __init__(self, store: Store, open_runs: int = 0) -> None:
         """`open_runs` is for work that goes round and round more runs than are usually kept open."""
         self.store = store

@@ -12,13 +12,11 @@ from .arrays import Flags, Integers, counts, starts
 from .family import Family, FamilyBuilder, Slots
 from .outline import Cell
 from .pairing import OTHER_MODELS, Omissions, Unpaired
-from .scores import Measures
+from .scores import UNIT, Measures
 from .sheets import Sheet, Sheets, Values, name_numbers
 
 OTHER_DESCRIPTION = "a criterion is described differently"
 UNSHARED_MEASURE = "a criterion or dimension was not scored in every cell"
-
-UNIT = (0.0, 1.0)
 
 
 class _Census(NamedTuple):
