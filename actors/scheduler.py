@@ -1,13 +1,14 @@
 """The scheduler: decides which judgments are still to be made, and how many are under way at once."""
 
-import os
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 import anyio.lowlevel
+import anyio.to_thread
 
 from ..formats.judge import Judge
 from ..formats.secrets import Redactor
@@ -15,7 +16,7 @@ from ..formats.trial_folder import TrialFolder
 from ..formats.verdicts import PASSING_CAUSES
 from ..sandbox.documents import DOCUMENTS, Document
 from ..sandbox.interface import SandboxError
-from ..sandbox.survey import survey
+from ..sandbox.survey import Survey, is_quick_to_survey, survey
 from ..store.journal import Inbox, Journal, Outbox, post
 from ..store.records import JudgeApplied, Trial
 from ..store.run import JudgmentRow, StoredRun
@@ -137,7 +138,7 @@ class Scheduler:
         needed = [
             (judge, assignment)
             for judge in order.judges
-            if (assignment := self._assignment(run, judge, trial, order.keep_history))
+            if (assignment := await self._assignment(run, judge, trial, order.keep_history))
         ]
         await self._begin_count(run, trial, len(needed), order.held)
         for judge, assignment in needed:
@@ -158,7 +159,9 @@ class Scheduler:
             self._unsettled.pop(key, None)
             await self._settled(settled)
 
-    def _assignment(self, run: OpenRun, applied: JudgeApplied, trial: Trial, keep_history: bool) -> Assignment | None:
+    async def _assignment(
+        self, run: OpenRun, applied: JudgeApplied, trial: Trial, keep_history: bool
+    ) -> Assignment | None:
         if not applied.covers(trial.dataset):
             return None
         judge = self._supervisors[applied.name].judge
@@ -168,13 +171,13 @@ class Scheduler:
             if history and history.cause not in PASSING_CAUSES:
                 return None
         folder = TrialFolder(trial.folder, self._redactor)
-        found = survey(trial, folder, judge.for_task(trial.task), self._policy.tasks, stamp)
+        found = await self._survey(trial, folder, judge.for_task(trial.task), stamp)
         is_same = found.has_files_of(stamp) if keep_history else stamp == found.stamp
         # A skip costs nothing, and what it lacked may since have been kept for another judge.
         if latest and is_same and latest.status != "skipped" and self._is_settled(latest, judge):
             return None
         reusable = [row for row in run.stored.attempts(trial.id, applied.fingerprint) if self._is_settled(row, judge)]
-        is_there = os.path.isdir(trial.folder)
+        is_there = folder.is_folder("")
         kept = {
             read: Document(run.stored.blob(record.sha256), record.note, record.gaps)
             for read in (("instruction",) if is_there else DOCUMENTS)
@@ -183,6 +186,13 @@ class Scheduler:
         }
         found = found._replace(size=found.size + sum(len(document.data) for document in kept.values()))
         return Assignment(run.name, trial, found, kept, reusable, run.journal)
+
+    async def _survey(self, trial: Trial, folder: TrialFolder, judge: Judge, last_stamp: str | None) -> Survey:
+        """A thread costs more than most surveys do, so it is only for a long one that would hold judgments up."""
+        look = partial(survey, trial, folder, judge, self._policy.tasks, last_stamp)
+        if not self._in_flight or is_quick_to_survey(trial, judge):
+            return look()
+        return await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
 
     def _is_settled(self, row: JudgmentRow, judge: Judge) -> bool:
         """Whether a judgment needs no second try on the same evidence."""

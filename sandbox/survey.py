@@ -3,6 +3,7 @@ quick to repeat."""
 
 import os
 import stat
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -19,6 +20,7 @@ from .documents import DOCUMENTS, instruction_files
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # The memory that even an empty file takes while it is judged.
 _BYTES_PER_FILE = 1024
+_FEW_FILES = 500
 
 
 class Survey(NamedTuple):
@@ -63,6 +65,15 @@ def survey(trial: Trial, folder: TrialFolder, judge: Judge, tasks: Path | None, 
         found += [("", tasks.stat()), *((str(file), file.stat()) for file in instruction_files(trial, tasks))]
     size = min(sum(status.st_size + _BYTES_PER_FILE for _, status in found), MAX_COLLECTED_BYTES)
     return Survey(folder.stamp(found, f"{trial.stamp}{empty}"), linked, judge.material, size, covered)
+
+
+def is_quick_to_survey(trial: Trial, judge: Judge) -> bool:
+    """It stops counting as soon as it knows."""
+    if set(judge.reads) <= {"output", "trajectory"}:
+        return True
+    tops = (f"{step_folders(trial.steps)[-1]}artifacts", RECORDED)
+    listings = (listing for top in tops for listing in os.walk(f"{trial.folder}/{top}"))
+    return all(count <= _FEW_FILES for count in accumulate(1 + len(files) for _, _, files in listings))
 
 
 class SurveyedFolder(TrialFolder):

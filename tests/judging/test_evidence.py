@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -11,12 +12,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hemra.actors import scheduler
+from hemra.api import runs
 from hemra.formats.jsonfile import Unreadable
 from hemra.formats.secrets import Redactor
 from hemra.formats.trial_folder import TrialFolder
 from hemra.rubric.blocks import Block
 from hemra.rubric.fitting import fit, size_of
+from hemra.sandbox.survey import survey
+from hemra.store.folder import Store
 from hemra.store.run import StoredRun
+from support.project import eventually
 from support.provider import error
 from support.trials import agent, exception, manifest_entry, trajectory, user, write
 
@@ -469,3 +475,21 @@ def test_calls_that_share_their_evidence_log_it_once_and_each_reads_back_whole(p
         hashes = [hashlib.sha256(body).hexdigest() for body in sent]
         assert len(sent) == 20 and list(map(run.blob, hashes)) == sent
         assert list(map(run.blob_size, hashes)) == list(map(len, sent))
+
+
+def test_judgments_go_on_while_a_wide_workspace_is_surveyed(project, monkeypatch):
+    for name, value in project.env.items():
+        monkeypatch.setenv(name, value)
+    project.judge(reads=["workspace"])
+    for task in ("a", "b"):
+        project.trial(task, files={str(number): "6" for number in range(600)})
+    surveys = itertools.count()
+
+    def second_waits_for_a_call(*args):
+        if next(surveys):
+            eventually(lambda: project.provider.requests, seconds=30)
+        return survey(*args)
+
+    monkeypatch.setattr(scheduler, "survey", second_waits_for_a_call)
+    runs.run(Store(project.store), [project.job], judges=["quality"], judges_folder=project.folder / "judges")
+    assert next(surveys) == len(project.provider.requests) == 2
