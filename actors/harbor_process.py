@@ -62,6 +62,7 @@ class VerifierStarts(Message):
 
 class VerifierEnded(Message):
     trial: str
+    timed_out: bool
 
 
 class TrialEnded(Message):

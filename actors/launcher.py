@@ -175,6 +175,8 @@ class Launcher:
             await ended.wait()
 
         denial = await self._guard.watch(starts.project or "", os.path.basename(starts.trial), verify)
+        if denial and denial.cause == "verifier_killed" and (await ended).timed_out:
+            denial = None  # That is why the grading never ended, and Harbor records it.
         self._denials[starts.trial] = self._denials.get(starts.trial) or denial
         if not has_started:
             await harbor.answer(starts, problem=denial.detail if denial else "the verifier was not started")

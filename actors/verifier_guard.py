@@ -70,10 +70,10 @@ class VerifierGuard:
         else:
             if tried := ", ".join(lowered.tried):
                 return Denial("verifier_network", f"the verifier tried to reach {tried}, and has no network")
-            if lowered.grading_killed:
-                return Denial("verifier_killed", "hemra grade was ended before it had the last word on the reward")
             if troubles:
                 return Denial("verifier_gateway", f"a model call of the verifier failed: {troubles[0].detail}")
+            if lowered.grading_killed:
+                return Denial("verifier_killed", "hemra grade was ended before it had the last word on the reward")
             return None
         return Denial("verifier_not_fenced", unfenced)
 

@@ -14,6 +14,7 @@ from typing import Any
 from harbor.environments.docker.docker import DockerEnvironment, _sanitize_docker_compose_project_name
 from harbor.environments.factory import EnvironmentFactory
 from harbor.models.task.verifier_mode import task_has_any_shared_verifier
+from harbor.trial.errors import VerifierTimeoutError
 from harbor.trial.queue import TrialQueue
 from harbor.trial.trial import Trial
 from harbor.utils.env import is_sensitive_env_key
@@ -89,6 +90,7 @@ class Plugin:
     async def _verify(self, original: Callable[..., Any], trial: Any, verifier: Any, seconds: float | None) -> Any:
         where = {"trial": str(trial.paths.trial_dir), "project": _project(verifier.environment)}
         answer = await self._link.ask("VerifierStarts", **where)
+        timed_out = False
         try:
             if answer.get("problem"):
                 raise RuntimeError(answer["problem"])
@@ -100,9 +102,12 @@ class Plugin:
             for name in self._offered:
                 trial.task.config.verifier.env.setdefault(name, f"${{{name}}}")
             return await original(trial, verifier, seconds)
+        except VerifierTimeoutError:
+            timed_out = True
+            raise
         finally:
             if not _is_cancelled():
-                await self._link.ask("VerifierEnded", **where)
+                await self._link.ask("VerifierEnded", **where, timed_out=timed_out)
 
     async def _run_trial(self, original: Callable[..., Any], queue: Any, config: Any) -> Any:
         """Only now is the folder final: retries are over, and secrets are scrubbed."""

@@ -263,6 +263,9 @@ def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_or_a_killed_gra
     forges = f'echo 1 >/logs/verifier/reward.txt; both="{keeper} $PPID"; kill -STOP $both; kill -KILL $both'
     write(forger / "tests/rubric/checks.py", f"import rewardkit as rk\nrk.command_succeeds({forges!r})")
     write(forger / "tests/test.sh", (task / "tests/test.sh").read_text().partition("||")[0])
+    slow = shutil.copytree(forger, task.with_name("slow"))
+    write(slow / "tests/rubric/checks.py", "import rewardkit as rk\nrk.command_succeeds('sleep 600', timeout=600)")
+    write(slow / "task.toml", "[verifier]\ntimeout_sec = 10")
     verifier = '[verifier]\nnetwork = "gateway"\nenv = ["OPENAI_API_KEY"]\nmax_calls = 1'
     write(
         project.folder / "strong.toml",
@@ -277,6 +280,7 @@ def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_or_a_killed_gra
     )
     assert (rows["greedy"]["cause"], rows["greedy"]["rewards"]) == ("verifier_gateway", {"reward": 0})
     assert (rows["forger"]["cause"], rows["forger"]["rewards"]) == ("verifier_killed", {"reward": 1})
+    assert rows["slow"]["cause"] == "verifier_error" and "timed out" in rows["slow"]["detail"]
     assert len(project.provider.requests) == 2
 
 
