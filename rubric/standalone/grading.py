@@ -20,7 +20,7 @@ from ..exhibits import check_references
 from .details import Details
 from .reward_files import RewardFiles
 from .setting import Setting, set_scene
-from .witness import call_witness
+from .witness import Witness
 
 if TYPE_CHECKING:
     from ..loading import Loaded
@@ -46,7 +46,7 @@ class Grades(NamedTuple):
 
 def grade_folders(folders: Sequence[Path], setting: Setting, files: RewardFiles, warn: Warn) -> Grades:
     """Raises `InputError` before any judge is paid for."""
-    tell_witness = call_witness()
+    witness = Witness()
     try:
         files.clear()
         if setting.workspace and not setting.workspace.is_dir():
@@ -57,15 +57,16 @@ def grade_folders(folders: Sequence[Path], setting: Setting, files: RewardFiles,
         if sys.platform == "linux" and any(root.runs_code for root in rubrics.values()):
             from .keeper import run_apart
 
+            witness.call()
             grades = Grades(*run_apart(lambda: tuple(work()), files.reward.parent, files.withdraw))
         else:
             grades = work()
         files.write(grades.flat, grades.details)
     except (Exception, KeyboardInterrupt):
         if files.withdraw():
-            tell_witness()
+            witness.tell_of_end()
         raise
-    tell_witness()
+    witness.tell_of_end()
     return grades
 
 

@@ -33,12 +33,12 @@ def run_apart(work: Callable[[], Any], scratch: Path, if_orphaned: Callable[[], 
     with tempfile.TemporaryFile(dir=scratch) as answer:
         if (child := os.fork()) == 0:
             _be_child(work, answer, if_orphaned)
-        signal.signal(signal.SIGTERM, _stop)
-        try:
-            while (ended := os.wait())[0] != child:
-                pass
-        finally:
-            _end_children(spared)
+        stops = _stop_on_signals(child)
+        while (ended := os.wait())[0] != child:
+            pass
+        _end_children(spared)
+        if stops:
+            raise stops[0]
         code = os.waitstatus_to_exitcode(ended[1])
         if code or not answer.seek(0, os.SEEK_END):
             how = f"was killed by signal {-code}" if code < 0 else f"ended early, with code {code}"
@@ -50,8 +50,24 @@ def run_apart(work: Callable[[], Any], scratch: Path, if_orphaned: Callable[[], 
     return result
 
 
-def _stop(*_: object) -> NoReturn:
-    raise HemraError("stopped by SIGTERM; no reward was written")
+def _stop_on_signals(child: int) -> list[BaseException]:
+    """Gives the errors to raise afterwards. Raised at once, one would cut short the ending of what the child left."""
+    stops: list[BaseException] = []
+    errors = {
+        signal.SIGINT: KeyboardInterrupt(),
+        signal.SIGTERM: HemraError("stopped by SIGTERM; no reward was written"),
+    }
+
+    def stop(number: int, _: object) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, errors)
+        stops.append(errors[signal.Signals(number)])
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+
+    for number in errors:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+    return stops
 
 
 def _be_child(work: Callable[[], Any], answer: IO[bytes], if_orphaned: Callable[[], object]) -> NoReturn:

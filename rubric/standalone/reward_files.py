@@ -37,7 +37,7 @@ class RewardFiles:
     def withdraw(self) -> bool:
         """Whether no reward is left."""
         self._remove([self.reward, self.details, *self._fallback])
-        return not any(map(os.path.isfile, (self.reward, *self._fallback)))
+        return self._is_device or not any(map(os.path.isfile, (self.reward, *self._fallback)))
 
     @property
     def _fallback(self) -> list[Path]:

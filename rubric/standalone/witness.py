@@ -2,8 +2,11 @@
 `hemra grade` can leave any file behind, but it cannot finish this message."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import socket
 
 MARK = "HEMRA_VERIFIER"
 """A variable that a fenced verifier has, and nothing that the agent left running does."""
@@ -15,19 +18,21 @@ def address(mark: str) -> str:
     return f"\0hemra-{mark}"
 
 
-def call_witness() -> Callable[[], None]:
-    """Gives what tells it of the end. Only this process can, and not one forked from it."""
-    if not (mark := os.environ.get(MARK)):
-        return lambda: None
-    import socket
+class Witness:
+    _line: "socket.socket | None" = None
 
-    line = socket.socket(socket.AF_UNIX)
-    os.register_at_fork(after_in_child=line.close)
-    with suppress(OSError):
-        line.connect(address(mark))
+    def call(self) -> None:
+        """Only this process can then tell of the end, and not one forked from it."""
+        if mark := os.environ.get(MARK):
+            import socket
 
-    def tell() -> None:
-        with suppress(OSError), line:
-            line.send(ENDED)
+            # The fence takes its calls only at the end, so a wait for room in its queue would never be over.
+            self._line = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+            os.register_at_fork(after_in_child=self._line.close)
+            with suppress(OSError):
+                self._line.connect(address(mark))
 
-    return tell
+    def tell_of_end(self) -> None:
+        if self._line:
+            with suppress(OSError), self._line:
+                self._line.send(ENDED)
