@@ -16,7 +16,7 @@ _NO_REASONING = re.compile(r"gpt-[34]")
 _TAKES_CACHE_KEY = re.compile(r"gpt-[4-9]|o\d")
 _TAKES_BREAKPOINTS = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 _THINKING_BUDGETS = {"low": 1024, "medium": 2048}
-# No tokenizer puts two of these in one token.
+# Each of these takes a token or more, but for a rare long word.
 _WORD = re.compile(r"[^\W_]\S{0,15}")
 
 
@@ -139,10 +139,12 @@ def read_text(api: Api, request: bytes, body: bytes) -> str | Failed:
 def _dropped_text(request: bytes, reply: bytes) -> Failed | None:
     """Ollama refuses no prompt: it drops the parts that do not fit, the evidence first, and answers without them.
     Only its count of tokens shows that."""
+    if (usage := read_usage("chat", reply)) is None or not usage.input:
+        return None
     system, user = msgspec.json.decode(request)["messages"]
     texts = [system["content"], *(part.get("text", "") for part in user["content"])]
     words = sum(_WORD.subn("", text)[1] for text in texts)
-    if (usage := read_usage("chat", reply)) is None or usage.input >= words:
+    if usage.input >= words:
         return None
     read = f"Ollama read only {usage.input:,} tokens of a prompt of {words:,} words"
     return Failed("too_long", f"{read}; raise OLLAMA_CONTEXT_LENGTH")

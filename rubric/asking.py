@@ -75,6 +75,7 @@ def ask(question: Question, window: int | None, room: Room | None, *, cache: boo
     # Every other provider is asked as OpenAI is.
     path, api = PROVIDERS.get(provider, PROVIDERS["openai"]).judge_endpoint
     budget, max_tokens = room or _first_offer(bundle.size, len(criteria), window)
+    wanted_tokens = max_tokens
     answers = shrinks = 0
     refused = False
     replies: list[tuple[Api, bytes]] = []
@@ -101,16 +102,18 @@ def ask(question: Question, window: int | None, room: Room | None, *, cache: boo
             # Some servers count the room for the reply against their window, and then quote it. That room goes
             # before any evidence does, unless a reply has shown that it is needed.
             if not answers and max_tokens > _LEAST_REPLY_TOKENS and re.search(rf"\b{max_tokens}\b", result.detail):
-                max_tokens = max(max_tokens // 2, _LEAST_REPLY_TOKENS)
+                max_tokens = _halved(max_tokens)
                 continue
             shrinks += 1
             budget = _smaller(budget, window)
             if window is None:
-                max_tokens = max(max_tokens // 2, _LEAST_REPLY_TOKENS)
+                wanted_tokens = _halved(wanted_tokens)
+            max_tokens = wanted_tokens  # Less evidence may leave the reply all its room.
         else:
             answers += 1
             if result.cause == "cut_off":
                 max_tokens = min(max_tokens * 2, 64_000)
+                wanted_tokens = max(wanted_tokens, max_tokens)
         if answers == MAX_ANSWERS or shrinks > _MAX_SHRINKS:
             break
     found = Room(budget, max_tokens) if refused and not isinstance(result, Failed) else None
@@ -147,6 +150,10 @@ def _read(question: Question, api: Api, request: bytes, body: bytes) -> tuple[st
         return body.decode(errors="replace"), read_answers(body, question.criteria, question.model)
     text = read_text(api, request, body)
     return ("", text) if isinstance(text, Failed) else (text, read_votes(text, question.criteria, question.model))
+
+
+def _halved(reply_tokens: int) -> int:
+    return max(reply_tokens // 2, _LEAST_REPLY_TOKENS)
 
 
 def _smaller(budget: int, window: int | None) -> int:

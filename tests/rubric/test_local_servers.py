@@ -73,3 +73,29 @@ def test_a_question_that_ollama_cannot_hold_gives_no_reward(verifier):
     verifier.model('files = ["answer.md"]', CRITERIA, MODEL)
     verifier.file("answer.md", SHORT)
     assert "raise OLLAMA_CONTEXT_LENGTH" in verifier.grade(code=1).stderr
+
+
+def test_a_count_of_no_tokens_is_no_sign_of_dropped_evidence(verifier):
+    def counts_nothing(request):
+        reply = ollama(request)
+        reply.body["usage"]["prompt_tokens"] = 0
+        return reply
+
+    verifier.provider.script = counts_nothing
+    verifier.model('files = ["answer.md"]', CRITERIA, MODEL)
+    verifier.file("answer.md", SHORT)
+    verifier.grade()
+    assert len(verifier.provider.requests) == 1
+
+
+def test_room_for_the_reply_is_given_back_if_the_evidence_has_to_be_cut_anyway(project):
+    def reasons_at_length(request):
+        cap = request.body["max_completion_tokens"]
+        if len(request.text) > 60_000:
+            return error(400, f"The maximum context length is exceeded ({cap} in the completion).")
+        return request.verdict(good=cap > 8000)
+
+    project.provider.script = reasons_at_length
+    project.judge()
+    project.trial(answer=LONG)
+    assert project.judged("--sandbox", "local")["score"] == 1
