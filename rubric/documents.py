@@ -12,6 +12,7 @@ from ..formats.extras import DOCUMENT_CONVERTERS
 
 NoReader = markitdown.MissingDependencyException
 
+_PANDAS_TABLE = '<table border="1" class="dataframe">'
 _CELL = re.compile(r"<t[hd]>(.*?)</t[hd]>", re.DOTALL)
 _SPACES = re.compile(r"[ \t\r\n]+")
 
@@ -19,22 +20,22 @@ _SPACES = re.compile(r"[ \t\r\n]+")
 gc.freeze()
 
 
-class _SheetTables:
+class _SheetTables(markitdown.converters.HtmlConverter):  # type: ignore[misc]
     """Writes what MarkItDown's HTML converter would of a table that pandas wrote. Parsing that as a web page takes
-    five times as long as reading the workbook."""
+    five times as long as reading the workbook. MarkItDown does not promise to use it: a release that does not is
+    only slower."""
 
-    _usual = markitdown.converters.HtmlConverter()
-
-    def convert_string(self, table: str, **_: object) -> markitdown.DocumentConverterResult:
-        if "<th>" not in table:
-            return self._usual.convert_string(table)
-        head, *rows = (list(map(_as_markdown, _CELL.findall(row))) for row in table.split("</tr>")[:-1])
+    def convert_string(self, table: str, **options: object) -> markitdown.DocumentConverterResult:
+        if not table.startswith(_PANDAS_TABLE) or "<th>" not in table:
+            return super().convert_string(table, **options)
+        head, *rows = map(_cells, table.split("</tr>")[:-1])
         lines = (f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
         return markitdown.DocumentConverterResult("\n".join(lines))
 
 
-def _as_markdown(cell: str) -> str:
-    return _SPACES.sub(" ", html.unescape(cell)).strip().replace("*", r"\*").replace("_", r"\_")
+def _cells(row: str) -> list[str]:
+    escaped = row.replace("*", r"\*").replace("_", r"\_")
+    return [_SPACES.sub(" ", html.unescape(cell)).strip() for cell in _CELL.findall(escaped)]
 
 
 def text_of_document(data: bytes, suffix: str) -> str:

@@ -37,3 +37,13 @@ def test_a_workbook_is_shown_exactly_as_markitdown_shows_it(sheets):
     book.save(file)
     theirs = markitdown.converters.XlsxConverter().convert(file, markitdown.StreamInfo(extension=".xlsx"))
     assert text_of_document(file.getvalue(), ".xlsx") == theirs.markdown
+
+
+def test_a_markitdown_that_uses_its_html_converter_otherwise_still_reads_a_workbook(monkeypatch):
+    def convert(self, file, info):
+        table = self._html_converter.convert_string("<table><tr><th><b>a</b></th></tr></table>").markdown
+        return self._html_converter.convert(io.BytesIO(table.encode()), info)
+
+    monkeypatch.setattr(markitdown.converters.XlsxConverter, "convert", convert)
+    theirs = markitdown.converters.XlsxConverter().convert(None, markitdown.StreamInfo())
+    assert text_of_document(b"", ".xlsx") == theirs.markdown
