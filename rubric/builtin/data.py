@@ -1,5 +1,6 @@
 """Criteria on JSON, CSV and SQLite files."""
 
+import csv
 import io
 import json
 import os
@@ -19,6 +20,9 @@ _NOTHING = object()
 _ROWS_BETWEEN_STARTS = 256
 _STEPS_BETWEEN_LOOKS = 1_000_000
 _BAD_SQL = re.compile(r"syntax error$|^incomplete input|^unrecognized token")
+
+# It holds for the whole process, so it is set before any criterion runs, and a rubric's own setting stands.
+csv.field_size_limit(MAX_READ_BYTES)
 
 
 def json_key_equals(workspace: Path, path: str, key: str, expected: object) -> bool:
@@ -42,10 +46,10 @@ def json_path_equals(workspace: Path, path: str, json_path: str, expected: objec
 
 def csv_cell_equals(workspace: Path, path: str, row: int, col: int | str, expected: str) -> bool:
     """In {path}, column {col} of row {row} is {expected!r}"""
-    table = parsed(workspace / path, _Table, isinstance(col, str))
     try:
+        table = parsed(workspace / path, _Table, isinstance(col, str))
         return table is not None and row >= 0 and bool(table.row(row)[col] == expected)
-    except LookupError:
+    except (csv.Error, LookupError):
         return False
 
 
@@ -53,9 +57,6 @@ class _Table:
     """It notes where some rows start, so that it reads a file once and holds none of its rows."""
 
     def __init__(self, data: bytes, has_header: bool) -> None:
-        import csv
-
-        csv.field_size_limit(MAX_READ_BYTES)
         self._lines = io.StringIO(data.decode("utf-8-sig", "surrogateescape"), newline="")
         self._rows: Iterator[Any] = csv.reader(self._lines)
         if has_header:  # Rows then count from the one after it.

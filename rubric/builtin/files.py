@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 from .. import time_limits
 from .parsing import parsed
+
+# difflib's first pass alone looks at each pair, and so many take it about as long as slow work may.
+_MAX_PAIRS = 5_000_000_000
 
 
 def read_text(file: Path) -> str | None:
@@ -70,7 +74,12 @@ def diff_ratio(workspace: Path, path: str, expected: str) -> float:
 
     if (content := read_text(workspace / path)) is None:
         return 0.0
-    matcher = SequenceMatcher(None, _bare(content), _bare(expected))
+    content = _bare(content)
+    matcher = SequenceMatcher(None, content, _bare(expected))
+    counts = Counter(content)
+    places: dict[str, list[int]] = matcher.b2j  # type: ignore[attr-defined]
+    if sum(counts[character] * len(found) for character, found in places.items()) > _MAX_PAIRS:
+        raise ValueError(f"the texts have over {_MAX_PAIRS:,} pairs of like characters; compare shorter texts")
     return time_limits.within(time_limits.SLOW_WORK_SECONDS, matcher.ratio, "the comparison", "compare shorter texts")
 
 

@@ -48,12 +48,18 @@ def parsed(file: Path, parse: Callable[..., T], *options: object) -> T | None:
     with _lock:
         if (data := _read_bytes(file)) is None:
             return None
-        place = next((place for place, one in enumerate(_kept) if one.how == how and one.data == data), None)
-        found = None if place is None else _kept.pop(place)
+        found = _take(how, data)
         make_room()
         _kept.append(found or _Parsed(how, data, parse(data, *options)))
         value: T = _kept[-1].value
         return value
+
+
+def _take(how: object, data: bytes) -> _Parsed | None:
+    for place, one in enumerate(_kept):
+        if one.how == how and one.data == data:
+            return _kept.pop(place)
+    return None
 
 
 def make_room() -> None:

@@ -4,6 +4,7 @@ import io
 import re
 import threading
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,8 @@ class _Sheet:
         from ..archives import unpacked_size
 
         check_size("the workbook", unpacked_size(data))
-        self._unread = _rows(data, name)
+        self._from_the_top = partial(_rows, data, name)
+        self._unread = self._from_the_top()
         self._read: list[Row] = []
         self._is_damaged = False
         self._reading = threading.Lock()
@@ -45,13 +47,14 @@ class _Sheet:
         with self._reading:
             try:
                 self._read += islice(self._unread, max(number - len(self._read), 0))
-            except MemoryError:
+            except MemoryError:  # It has ended the rows, and the next criterion would take the rest for empty.
+                self._read, self._unread = [], self._from_the_top()
                 raise
             except Exception:  # A damaged workbook can fail in the zip, the XML or the library.
                 self._is_damaged = True
-        if number <= len(self._read):
-            return self._read[number - 1]
-        return None if self._is_damaged else ()
+            if number <= len(self._read):
+                return self._read[number - 1]
+            return None if self._is_damaged else ()
 
 
 def _rows(data: bytes, name: str | None) -> Iterator[Row]:

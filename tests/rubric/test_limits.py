@@ -188,3 +188,33 @@ rk.criterion(lambda workspace: len(bytes(250 << 20)) > 0)
     write(project.judge(criteria=None, reads=["workspace"], settings="memory_mb = 400") / "checks.py", checks)
     project.trial(files={"large": "x" * (80 << 20)})
     assert project.judged("--sandbox", "local")["score"] == 1
+
+
+def test_a_comparison_that_cannot_end_in_time_is_refused_at_once(verifier):
+    verifier.file("a.txt", "a" * 30_000_000)
+    verifier.checks('rk.diff_ratio("a.txt", "a" * 199)')
+    assert "pairs of like characters" in verifier.grade(code=1).stderr
+
+
+def test_what_one_criterion_meets_in_a_shared_file_changes_nothing_for_the_next(verifier):
+    verifier.file("a.csv", "long" * 50_000)
+    book = openpyxl.Workbook()
+    book.active.append([6])
+    book.save(verifier.app / "a.xlsx")
+    verifier.checks("""
+        import csv, openpyxl
+        usual, loads = csv.field_size_limit(), [openpyxl.load_workbook]
+
+        def short_of_memory(*args, **options):
+            openpyxl.load_workbook = loads.pop()
+            raise MemoryError
+
+        openpyxl.load_workbook = short_of_memory
+        rk.xlsx_cell_equals("a.xlsx", "A1", 6)
+        rk.xlsx_cell_equals("a.xlsx", "A1", 6)
+        rk.csv_cell_equals("a.csv", 0, 0, "long" * 50_000)
+        rk.criterion(lambda workspace: csv.field_size_limit(10) == usual)
+        rk.csv_cell_equals("a.csv", 0, 0, "short")
+    """)
+    verifier.grade("--max-concurrent-programmatic", 1, code=1)
+    assert [one["value"] for one in verifier.details["reward"]["criteria"]] == [None, 1, 1, 1, 0]
