@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -128,8 +129,13 @@ def _simple_commands(command: str) -> Iterator[tuple[_Simple, list[Words] | None
 
 
 def _excuse(chain: list[_Simple]) -> None:
-    if chain[-1].after == "||" and chain[-1].words and chain[-1].words[0] in _SHRUGS:
-        chain[-2].is_excused = not chain[-2].is_captured and not chain[-1].is_captured
+    """Marks the alternatives that lead up to a closing shrug."""
+    if not chain[-1].words or chain[-1].words[0] not in _SHRUGS:
+        return
+    for fallback, simple in pairwise(reversed(chain)):
+        if fallback.after != "||" or fallback.is_captured:
+            return
+        simple.is_excused = not simple.is_captured
 
 
 def _script(words: Words) -> tuple[str, str]:

@@ -61,11 +61,12 @@ def test_a_tool_that_the_sandbox_lacks_is_a_failure_and_what_the_agent_did_is_a_
 
 def test_a_missing_tool_whose_result_nothing_uses_is_optional(project):
     passes = ["absent-tool . || true", "cd . && absent-tool 2>/dev/null || :", "absent-tool || echo skipped"]
-    passes += ["sh -c 'absent-tool >/dev/null 2>&1 || true'"]
+    passes += ["sh -c 'absent-tool >/dev/null 2>&1 || true'", "absent-tool || absent-too || true"]
     misses = ["absent-tool . || true; test -e absent"]
     lacking = ["absent-tool > log || true", "absent-tool | cat || true", "absent-tool && touch made || true"]
     lacking += ["nose2 || true", "absent-tool || echo 0 >score", "sh -c 'absent-tool || true' | cat"]
     lacking += ["absent-tool || echo no && exit 1", "absent-tool || true; absent-tool"]
+    lacking += ["absent-tool || absent-too > log || true"]
     checks = [f"rk.command_succeeds({command!r})" for command in (*passes, *misses, *lacking)]
     printing = ["absent-tool || true; cat a", "absent-tool || true", "absent-tool || echo FAIL; echo done"]
     checks += [f"rk.command_output_contains({command!r}, '6')" for command in printing]
