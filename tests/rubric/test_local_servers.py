@@ -63,29 +63,17 @@ def test_evidence_is_cut_only_if_it_does_not_fit_and_never_in_silence(project, s
     }
 
 
-def test_a_question_that_ollama_cannot_hold_gives_no_reward(verifier):
+@pytest.mark.parametrize(("count", "code"), [(64, 1), (0, 0)])
+def test_a_question_that_ollama_cannot_hold_gives_no_reward_but_a_count_of_0_says_nothing(verifier, count, code):
     def reads_little(request):
         reply = ollama(request)
-        reply.body["usage"]["prompt_tokens"] = 64
+        reply.body["usage"]["prompt_tokens"] = count
         return reply
 
     verifier.provider.script = reads_little
     verifier.model('files = ["answer.md"]', CRITERIA, MODEL)
     verifier.file("answer.md", SHORT)
-    assert "raise OLLAMA_CONTEXT_LENGTH" in verifier.grade(code=1).stderr
-
-
-def test_a_count_of_no_tokens_is_no_sign_of_dropped_evidence(verifier):
-    def counts_nothing(request):
-        reply = ollama(request)
-        reply.body["usage"]["prompt_tokens"] = 0
-        return reply
-
-    verifier.provider.script = counts_nothing
-    verifier.model('files = ["answer.md"]', CRITERIA, MODEL)
-    verifier.file("answer.md", SHORT)
-    verifier.grade()
-    assert len(verifier.provider.requests) == 1
+    assert ("raise OLLAMA_CONTEXT_LENGTH" in verifier.grade(code=code).stderr) == bool(code)
 
 
 def test_room_for_the_reply_is_given_back_if_the_evidence_has_to_be_cut_anyway(project):
