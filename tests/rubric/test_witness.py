@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -38,9 +39,11 @@ def test_only_a_grading_that_could_not_clear_up_counts_as_killed(verifier, fence
     os.killpg(grading.pid, ending)  # As `timeout` does.
     grading.wait(60)
     assert _any_killed(fence) == (ending == signal.SIGKILL)
-    for process in filter(psutil.Process.is_running, started):
-        assert ending == signal.SIGKILL
-        process.kill()
+    left = [process for process in started if process.is_running()]
+    for process in left:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    assert bool(left) == (ending == signal.SIGKILL)
 
 
 def test_a_verifier_may_give_up_on_a_rubric_that_runs_no_code(verifier, fence):
