@@ -35,7 +35,8 @@ class Admission:
         """Each trial's folder so far, by its id."""
 
     async def admit(self, order: Order, folders: Iterable[str], already_read: Mapping[str, bytes] = {}) -> None:
-        """Returns once all their judgments are under way. `already_read` has records in msgpack, by folder."""
+        """Returns once all their judgments are under way. `already_read` has records in msgpack, by folder, which
+        may be hours old by their turn."""
         for batch in batched(folders, TRIALS_AT_ONCE):
             await anyio.lowlevel.checkpoint()
             trials, news = [], []
@@ -95,12 +96,11 @@ class Admission:
             with outbox:
                 async with anyio.create_task_group() as readers:
                     for path in folders:
-                        if record := already_read.get(path):
-                            found.append((_TRIAL.decode(record), True))
-                            continue
                         files = GradedFiles(TrialFolder(path, self._redactor))
                         if (row := rows.get(printable(path))) and files.are_as_in(row):
                             found.append((self._run.stored.trial(row), False))
+                        elif (record := already_read.get(path)) and files.are_as_in(trial := _TRIAL.decode(record)):
+                            found.append((trial, True))
                         else:
                             readers.start_soon(verifier_reader, files, outbox.clone())
             found += [(inbox.receive_nowait(), True) for _ in folders[len(found) :]]

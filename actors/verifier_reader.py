@@ -22,9 +22,9 @@ class GradedFiles:
                     self._files += folder.walk(f"steps/{step}/verifier", holding="/reward")
         self._stamp = folder.stamp(self._files)
 
-    def are_as_in(self, row: TrialRow) -> bool:
+    def are_as_in(self, known: TrialRow | Trial) -> bool:
         # A copy may since have become the only one.
-        return row.stamp == self._stamp and row.cause != "duplicate"
+        return known.stamp == self._stamp and known.cause != "duplicate"
 
     def read(self) -> Trial:
         return read_trial(self._folder, self._stamp, [name for name, _ in self._files if printable(name) == name])

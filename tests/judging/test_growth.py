@@ -122,6 +122,22 @@ def test_a_sample_with_material_reads_a_new_trial_once_and_an_unchanged_one_neve
     assert len(project.export("all")) == 70 and len(project.provider.requests) == 2
 
 
+def test_a_trial_that_changes_after_the_census_is_recorded_as_it_then_is(project):
+    regraded, deleted = project.trial("regraded", reward=0.0), project.trial("deleted")
+    project.trial("unchanged")
+
+    def change(note):
+        if "are chosen" in note:
+            write(regraded / "verifier/reward.json", {"reward": 0.75})
+            shutil.rmtree(deleted)
+
+    runs.run(Store(project.store), [project.job], options=runs.RunOptions(limit=1), observer=runs.Observer(change))
+    assert {row["task"]: row["rewards"]["reward"] for row in project.export().values()} == {
+        "regraded": 0.75,
+        "unchanged": 1,
+    }
+
+
 def test_a_caller_can_interrupt_the_choice_of_a_sample(project):
     project.trial()
     observer = runs.Observer(is_interrupted=lambda: True)
