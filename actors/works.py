@@ -56,11 +56,11 @@ class Works:
         run, written = OpenRun(name, stored, Journal(outbox), stored.judges()), anyio.Event()
         self._open[name] = run, inbox, written
 
-        async def write() -> None:
-            await writer(inbox.clone())
+        async def write(entries: Inbox[Entry]) -> None:
+            await writer(entries)
             written.set()
 
-        self._writers.start_soon(write)
+        self._writers.start_soon(write, inbox.clone())  # The run may be closed before its writer has begun.
         return run
 
     def admission(self, run: OpenRun, seen: dict[str, str] | DiskDict[str]) -> Admission:
