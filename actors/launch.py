@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from ..formats.errors import InputError
 from ..formats.harbor_task import Need, read_needs
-from ..formats.jobs import subfolders
 from ..formats.launched import NOTE, Network, PlannedTrial
 from ..formats.providers import PROVIDERS
 from ..formats.run_file import VerifierTable
@@ -53,9 +52,9 @@ class Launch(NamedTuple):
 
 
 def finished_trials(job: Path) -> Iterator[str]:
-    """In no useful order."""
-    with suppress(OSError):  # Until Harbor has started, there is no folder.
-        yield from (folder for folder in subfolders(job) if os.path.exists(f"{folder}/{NOTE}"))
+    """In no useful order. Harbor names a trial after its task's folder, so it may be hidden."""
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(job) as listing:
+        yield from (entry.path for entry in listing if os.path.exists(f"{entry.path}/{NOTE}"))
 
 
 def forget_passing_failures(job: Path) -> int:
