@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..actors.launch import forget_passing_failures
+from ..actors.launch import Launch, forget_passing_failures
 from ..actors.messages import Progress
 from ..actors.rehearsal import Rehearsal, prompts_only
 from ..actors.works import Parts, Writer
 from ..formats.judge import Judge
 from ..formats.price_file import read_prices
+from ..formats.secrets import Redactor
 from ..gateway.actor import gateway
 from ..gateway.caps import Caps, check_caps
 from ..gateway.keys import keys_at_hand, known_keys, read_keys
@@ -35,7 +36,7 @@ async def perform(
 ) -> RunResult:
     launch = plans[0].launch
     keys = read_keys(judges.values())
-    redactor = known_keys(keys | (launch.secrets if launch else {}))
+    redactor = redactor_for(judges, launch)
     caps, prices = Caps(options.max_calls, options.max_cost), Prices(read_prices())
     check_caps(caps, (route for judge in judges.values() for route in judge.routes), prices)
     for plan in plans:
@@ -74,13 +75,13 @@ async def rehearse(
     if plans[0].launch:
         observer.note("The tasks pass their checks. A dry run starts no agent, so only finished trials are counted.")
     rehearsal = Rehearsal(judges, Prices(read_prices()), options.show_prompt)
-    redactor = known_keys(keys_at_hand(judges.values()))
+    redactor = redactor_for(judges, plans[0].launch)
     with tempfile.TemporaryDirectory(prefix="hemra-") as folder:
-        scratch = Store(Path(folder))
-        LogAppender(scratch.log_path("empty")).close()
+        blank = Store(Path(folder))
+        LogAppender(blank.log_path("empty")).close()
 
         def read_only(name: str, progress: Outbox[Progress]) -> tuple[StoredRun, Writer]:
-            return store.open(name) if store.holds(name) else scratch.open("empty"), rehearsal.log_writer
+            return store.open(name) if store.holds(name) else blank.open("empty"), rehearsal.log_writer
 
         async with open_sandboxes(judges.values(), options.sandbox, observer.note, options.cluster) as sandboxes:
             _announce(judges, sandboxes, observer)
@@ -89,6 +90,11 @@ async def rehearse(
                 parts, options.policy, plans, SILENT.progress, observer.note, None, observer.is_interrupted
             )
     return RunResult([], list(judges), _kinds(sandboxes), *ending, rehearsal.forecasts)
+
+
+def redactor_for(judges: Mapping[str, Judge], launch: Launch | None) -> Redactor:
+    """One for the census, the dry run and the run, so that each reads a trial as the others do."""
+    return known_keys(keys_at_hand(judges.values()) | (launch.secrets if launch else {}))
 
 
 def _announce(judges: Mapping[str, Judge], sandboxes: Mapping[str, Sandboxes], observer: Observer) -> None:

@@ -11,12 +11,11 @@ import anyio
 from ..formats.errors import InputError, ungrouped
 from ..formats.judge import Judge
 from ..formats.scratch import Scratch
-from ..gateway.keys import keys_at_hand, known_keys
 from ..store.folder import Store
 from .census import Census
 from .judges import JUDGES
 from .material import check_material
-from .performing import perform, rehearse
+from .performing import perform, redactor_for, rehearse
 from .planning import Plan, plan_runs
 from .run_types import DEFAULTS, SILENT, Observer, RunOptions, RunResult
 from .sampling import Sampling
@@ -85,7 +84,7 @@ def _narrowed(
     # The tasks that are still to be run have no trials yet.
     checks_material = options.names_unused_material and not launch and any(judge.by_task for judge in judges.values())
     if is_sampled or checks_material:
-        redactor = known_keys(keys_at_hand(judges.values()))
+        redactor = redactor_for(judges, launch)
         plans = [census.count(store, plan, redactor, observer) for plan in plans]
     if checks_material:
         check_material(census, judges.values(), note)
