@@ -78,7 +78,7 @@ def plan_runs(
             raise InputError("nothing to run; give a job's folder, a run file, --dataset, or --name with a stored run")
         with store.open(name) as run:
             return [Plan(name, [job for folder in run.jobs() for job in _still_there(folder, scratch)], uses, scratch)]
-    jobs = [job for source in sources for job in find_jobs(source, scratch)]
+    jobs = _jobs_in(sources, scratch)
     if name is not None:
         return [Plan(name, jobs, uses, scratch)]
     plans: dict[str, Plan] = {}
@@ -93,6 +93,18 @@ def plan_runs(
 
 def named_uses(names: Sequence[str], folders: Sequence[Path]) -> dict[str, Use]:
     return {judge.name: Use(judge) for judge in (find_judge(name, folders) for name in names)}
+
+
+def check_is_utf8(job: str) -> None:
+    if printable(job) != job:
+        raise InputError(f"{printable(job)}: its path is not UTF-8; rename it")
+
+
+def _jobs_in(sources: Sequence[Path], scratch: Scratch) -> list[Job]:
+    jobs = [job for source in sources for job in find_jobs(source, scratch)]
+    for job in jobs:
+        check_is_utf8(job.folder)
+    return jobs
 
 
 def _launching(
@@ -162,8 +174,7 @@ def _from_file(
     if file.jobs:
         _check_nothing_to_launch(flags)
         try:
-            sources = (path.parent / os.path.expanduser(folder) for folder in file.jobs)
-            jobs = [job for source in sources for job in find_jobs(source, scratch)]
+            jobs = _jobs_in([path.parent / os.path.expanduser(folder) for folder in file.jobs], scratch)
         except InputError as error:
             raise InputError(f"{path}: jobs: {error}") from None
         plan = Plan(name, jobs, dict(uses), scratch)

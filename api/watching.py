@@ -15,7 +15,7 @@ from ..formats.secrets import Redactor
 from ..formats.trial_folder import TrialFolder, printable
 from ..store.folder import Store
 from .judges import JUDGES, find_judge
-from .planning import Use, check_name_is_free, named_uses
+from .planning import Use, check_is_utf8, check_name_is_free, named_uses
 
 
 class Watch:
@@ -40,8 +40,7 @@ class Watch:
         return self._holders.get(self._jobs[sighting.job][0])
 
     def _run_for(self, sighting: Sighting) -> str:
-        if printable(sighting.job) != sighting.job:
-            raise InputError(f"{printable(sighting.job)}: its path is not UTF-8; rename it")
+        check_is_utf8(sighting.job)
         if sighting.is_named:
             return sighting.run
         run = sighting.run if self._store.holds(sighting.run) else self._run_before_a_move(sighting) or sighting.run

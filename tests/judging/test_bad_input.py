@@ -134,3 +134,12 @@ def test_files_as_windows_saves_them_make_the_same_judge(project):
         file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     write(folder / ".DS_Store", b"\0")
     assert project.json("judge", "show", "quality") == clean
+
+
+@pytest.mark.parametrize("suffix", ["", ".jsonl"])
+def test_a_source_whose_path_is_not_utf8_is_refused(project, suffix):
+    project.trial()
+    source = write(project.folder / "lines", {"task": "one", "output": "6"}) if suffix else project.job
+    source = source.rename(project.folder / f"caf\udce9{suffix}")
+    message = project.hemra("run", source, "--name", "r", code=2).stderr
+    assert f"caf\\xe9{suffix}: its path is not UTF-8; rename it" in message and not project.store.exists()
