@@ -17,9 +17,8 @@ def main() -> None:
     # Records hold no cycles, and by default the collector would go over them and every module again and again.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
-        # Only a terminal is bound to the locale. In an export, an escape in place of a letter would be lost data.
-        encoding = None if stream.isatty() else "utf-8"
-        cast(io.TextIOWrapper, stream).reconfigure(encoding=encoding, errors="backslashreplace")
+        # Whatever the locale: in an export, an escape in place of a letter would be lost data.
+        cast(io.TextIOWrapper, stream).reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(_run())
 
 

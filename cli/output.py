@@ -22,7 +22,7 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    with suppress(OSError):  # The last flush reports it.
+    with suppress(BrokenPipeError):  # The command still has its exit code to give.
         sys.stdout.flush()  # So that a file which takes both has them in order.
     print(terminal_text(text), file=sys.stderr, flush=True)
 
