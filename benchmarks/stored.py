@@ -2,8 +2,9 @@
 
     .venv/bin/python benchmarks/stored.py [SHAPE...]
 
-Commands are timed whole. Pages are timed in a running dashboard, after a change to two runs has made it load them
-again. A figure is the best of two tries, or one try that took over two seconds. Each shape takes under two minutes.
+Commands are timed whole, with their peak memory. Pages are timed in a running dashboard, after a change to two runs has
+made it load them again. A figure is the best of two tries, or one try that took over two seconds. Each shape takes
+under two minutes.
 """
 
 import argparse
@@ -27,12 +28,14 @@ A, B = run_name(0), run_name(1)
 
 SHAPES = {
     "trials": ("10,000 and 100,000 trials", Shape(1000, attempts=5), Shape(10_000, attempts=5)),
+    "tasks": ("the same with one attempt at each task", Shape(5000), Shape(50_000)),
     "per-task": (
         "a rubric for each task: 1,000 and 10,000 criteria, in 600 and 6,000 trials",
         *(Shape(tasks, attempts=3, criteria=10, is_per_task=True) for tasks in (100, 1000)),
     ),
     "criteria": ("20 and 200 criteria, in 2,000 trials", *(Shape(1000, criteria=count) for count in (20, 200))),
     "runs": ("5 and 50 runs, of 500 trials each", *(Shape(500, runs=runs) for runs in (5, 50))),
+    "ranking": ("40 and 400 runs, of 100 trials each", *(Shape(50, attempts=2, runs=runs) for runs in (40, 400))),
     "evidence": (
         "trials with a trajectory of 0.5 and 5 MB, and 2,000 and 20,000 files",
         *(Shape(10, trajectory_bytes=500_000 * times, files=2000 * times) for times in (1, 10)),
@@ -103,18 +106,30 @@ def pages(store):
 
 
 def best(work):
+    """The seconds, and what the work returns."""
+
     def once():
         began = time.perf_counter()
-        work()
-        return time.perf_counter() - began
+        result = work()
+        return time.perf_counter() - began, result
 
     first = once()
-    return first if first > 2 else min(first, once())
+    return first if first[0] > 2 else min(first, once())
 
 
 def time_commands(store, shape):
-    run = partial(subprocess.run, env=os.environ | {"HEMRA_STORE": str(store.root)}, stdout=subprocess.DEVNULL)
-    return {name: best(partial(run, command, check=True)) for name, command in commands(store, shape).items()}
+    def peak_of(command):
+        env = os.environ | {"HEMRA_STORE": str(store.root)}
+        return f"{peak_megabytes(command, env):4.0f} MB"
+
+    return {name: best(partial(peak_of, command)) for name, command in commands(store, shape).items()}
+
+
+def peak_megabytes(command, env):
+    """Through a small parent: a child's peak starts at the size of the process that forked it."""
+    script = "import resource, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True)"
+    script += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(subprocess.check_output([sys.executable, "-S", "-c", script, *command], env=env)) / 1024
 
 
 def time_pages(store):
@@ -127,6 +142,7 @@ def time_pages(store):
                 os.utime(store.log_path(name))
             with urllib.request.urlopen(origin + page) as reply:
                 assert b"</html>" in reply.read()
+            return ""
 
         try:
             return {f"page: {name}": best(partial(fetch, page)) for name, page in pages(store).items()}
@@ -148,8 +164,9 @@ def main():
         title, *sizes = SHAPES[name]
         small, large = map(measure, sizes)
         print(f"{name}: {title}\n{'':34}  small   large  ratio")
-        for line, seconds in large.items():
-            print(f"{line:34} {small[line]:6.3f}  {seconds:6.3f}  {seconds / small[line]:5.1f}")
+        for line, (seconds, peak) in large.items():
+            before, small_peak = small[line]
+            print(f"{line:34} {before:6.3f}  {seconds:6.3f}  {seconds / before:5.1f}  {small_peak}  {peak}")
         print("Targets at 100,000 trials: compare 2 s, a page 0.3 s.\n", flush=True)
 
 

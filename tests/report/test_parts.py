@@ -101,24 +101,27 @@ def test_the_figures_are_the_same_where_sqlite_cannot_join_blobs(tmp_path, monke
 
 
 def test_the_memory_of_a_summary_and_a_report_does_not_grow_with_the_trials(tmp_path, monkeypatch):
-    use_parts_of(monkeypatch, 50)
     monkeypatch.setattr("hemra.report.calibration._SAMPLED", 50)
-
-    def peak(tasks):
-        store = Store(tmp_path / str(tasks))
-        for name in "ab":
+    small, large = Store(tmp_path / "small"), Store(tmp_path / "large")
+    for name in "ab":
+        for store, tasks in ((small, 150), (large, 900)):
             write_untidy_run(store, name, 1, tasks, has_own_criteria=False)
             store.open(name).close()
+
+    def peak(store, part):
+        use_parts_of(monkeypatch, part)
+        gc.collect()
         tracemalloc.start()
         try:
-            assert results.summary(store, "a").cells[0].trials > tasks
+            assert results.summary(store, "a").cells[0].trials > 150
             reporting.write_report(store, "ab")
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    peak(10)  # Imports and templates.
-    assert peak(900) < 1.25 * peak(150)
+    reporting.write_report(small, "ab")  # Imports and templates.
+    in_parts, whole = (peak(large, part) - peak(small, part) for part in (50, 10_000))
+    assert in_parts < whole / 4  # Python's own bounded caches are still filling at this size.
 
 
 def test_tasks_that_only_end_alike_are_parted_like_any_others(runs, monkeypatch):
