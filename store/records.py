@@ -3,7 +3,7 @@ default, so that every log written so far still reads."""
 
 import hashlib
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, cast
 
 from msgspec import Struct
 
@@ -44,7 +44,8 @@ def blob_in_parts(data: bytes) -> list[Blob]:
     parts: list[Blob] = []
     digest = hashlib.sha256()
     for start, end in pairwise((0, *ends, len(data))):
-        digest.update(part := data[start:end])
+        part = cast("bytes", memoryview(data)[start:end])  # It is written as bytes are, and needs no copy.
+        digest.update(part)
         parts.append(Blob(sha256=digest.hexdigest(), data=part, after=parts[-1].sha256 if parts else None))
     return parts
 

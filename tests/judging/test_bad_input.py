@@ -59,6 +59,7 @@ def test_a_broken_judge(project, file, content, words):
     [
         ('job = ["jobs/strong"]', ["job", "did you mean 'jobs'"]),
         ('jobs = ["jobs/strnog"]', ["jobs", "does not exist"]),
+        ('jobs = ["jobs/strong"]\n[[judge]]\nname = "mine/quality"', ["judge #1.name", "put its folder in"]),
         ('jobs = ["jobs/strong"]\n[[judge]]\nname = "qualty"', ["judge #1.name", "did you mean 'quality'"]),
         ('jobs = ["jobs/strong"]\n[[judge]]\nname = "quality"\ndatasets = ["juged"]', ["datasets", "'judged'"]),
     ],
