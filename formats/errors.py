@@ -35,6 +35,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"use one of {', '.join(map(repr, first))}{more}"
 
 
+def no_temporary_room(cause: object) -> HemraError:
+    return HemraError(f"a temporary file cannot be written ({cause}); set TMPDIR to a folder with room")
+
+
 def first_of(group: BaseExceptionGroup[E]) -> E:
     """Task groups wrap what they raise, once for each level."""
     first = group.exceptions[0]

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from .errors import HemraError
+from .errors import no_temporary_room
 
 T = TypeVar("T")
 V = TypeVar("V", bound=str | bytes | int | None)
@@ -46,21 +46,21 @@ class Scratch:
         try:
             return self._database.execute(statement, parameters)
         except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
+            raise no_temporary_room(error) from None
 
     def execute_for_each(self, statement: str, rows: Iterable[tuple[object, ...]]) -> None:
         for batch in batched(rows, _ROWS_AT_ONCE):
             try:
                 self._database.executemany(statement, batch)
             except sqlite3.OperationalError as error:
-                raise _no_room(error) from None
+                raise no_temporary_room(error) from None
 
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
         cursor = self.execute(query, *parameters)
         try:
             yield from iter(cursor.fetchone, None)
         except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
+            raise no_temporary_room(error) from None
 
     def dict(self) -> "DiskDict[Any]":
         return DiskDict(self, next(self._owners))
@@ -116,7 +116,3 @@ class DiskDict(Mapping[str, V]):
 def _packed(key: str) -> bytes:
     """A file's name need not be UTF-8. These bytes sort as the text does."""
     return key.encode(errors="surrogatepass")
-
-
-def _no_room(error: sqlite3.Error) -> HemraError:
-    return HemraError(f"a temporary file cannot be written ({error}); set TMPDIR to a folder with room")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Generic, TypeVar
 
-from ..formats.errors import HemraError
+from ..formats.errors import no_temporary_room
 
 T = TypeVar("T")
 
@@ -30,9 +30,7 @@ class Spool(Generic[T]):
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
         except OSError as error:
-            raise HemraError(
-                f"a temporary file cannot be written: {error.strerror}; set TMPDIR to a folder with room"
-            ) from None
+            raise no_temporary_room(error.strerror) from None
         self._written += 1
 
     def __iter__(self) -> Iterator[T]:
