@@ -187,7 +187,11 @@ class SandboxSession:
         share = ProcessorShare(self._pool, machine_of(self._sandboxes), self._judge.settings.cpus or 1)
         async with trio.open_nursery() as relay:
             time_limit = _TimeLimit(relay.cancel_scope, seconds)
-            relay.start_soon(_send_to_sandbox, stream, initial_frames, answers, time_limit, errors)
+            # Send before other tasks get a turn, so that this sandbox works while the host reads the next trial.
+            for frame in initial_frames:
+                await stream.send(frame)
+                del frame  # Free it, because the judgment may wait a long time for its model.
+            relay.start_soon(_send_answers, stream, answers, time_limit, errors)
             try:
                 verdict = await _receive_verdict(stream, steps, calls, grants, share, time_limit)
             finally:
@@ -234,16 +238,12 @@ def _rubric_file(path: str, data: bytes) -> File:
     return File([path], data, executable=data.startswith(b"#!"))
 
 
-async def _send_to_sandbox(
+async def _send_answers(
     stream: Stream,
-    initial_frames: Iterator[bytearray],
     answers: Inbox[FromGateway | ProcessorGranted],
     time_limit: _TimeLimit,
     errors: list[Failed | ProviderStop],
 ) -> None:
-    for frame in initial_frames:
-        await stream.send(frame)
-        del frame  # Free it, because the judgment may wait a long time for its model.
     async for answer in answers:
         if isinstance(answer, Failed):
             errors.append(answer)
