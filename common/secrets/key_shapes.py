@@ -88,12 +88,16 @@ _AFTER_NAME = b"|".join(b"(?<=(?:%s)%s.)" % (ends, gap) for ends in _NAME_ENDS f
 _BEFORE_RANDOM = rb"(?=[ \\\"']*+(?:token |bearer |basic )?[a-z_./\\:!#$%&*+=?@^~-]{0,60}+[A-Z0-9])"
 _VALUE = rb"(?:[\w!#$%*+./:=?@^~-]|\\+/|\\+u002[bB])"
 _ASSIGNED = rb" ?(?:\\*[\"'])?(?:(?:[Bb]earer|[Bb]asic|[Tt]oken) )?(?![$:=])(?!(?<=:)-)(?P<value>%s{8,})" % _VALUE
-_OPTION = rb"--(?:password|token|api-key|secret) "
+_OPTION = rb"--(?:password|token|api-key|secret|oauth2-bearer|(?:proxy-)?(?:pass|tlspassword)) "
 _AFTER_OPTION = rb"%s(?:\\*[\"'])?(?![$-])(?P<option>%s{8,})" % (_OPTION, _VALUE)
 _IN_ADDRESS = rb"(?:\\*/){2}[\w.%+-]{0,100}:(?P<password>[\w!#%&*+.=?^~$-]{8,200})@[\w\[]"
-# This matches curl's `-u` and `--user`.
-_USER_OPTION = rb"-u(?:ser)? "
-_AFTER_USER = rb"%s(?:\\*[\"'])?[\w$][\w.@${}+-]{0,100}:(?!\$)(?P<login>(?:%s|&){8,})" % (_USER_OPTION, _VALUE)
+_CURL = rb"curl[ \t.\\\"']"
+# These are `--user`, `--proxy-user`, `-u` and `-U`. A short option may follow others that take no value, as in `-sSLu`.
+_USER_OPTION = rb"-(?:user(?![\w.:@-])|(?:(?<![\w-]-)|(?<=\\[nt]-))[aBfGgIiJjkLlMNnOpqRSsVvZ0-46#:]*+[uU])"
+# The value follows at once, or after spaces, quotes, a list's comma or a continued line. In JSON, a continued line has
+# a multiple of three backslashes before its `n`.
+_BEFORE_LOGIN = rb"(?:[ \t=,]|\\*[\"']|\\+t|\\\r?\n|(?:\\{3})+n)*+"
+_LOGIN = rb"%s(?!https?:)(?:[\w$][\w.@${}+-]{0,100})?:(?:\\*[\"'])?(?!\$)((?:%s|&){8,})" % (_BEFORE_LOGIN, _VALUE)
 _COOKIE = rb"(?i:cookie)"
 _AFTER_COOKIE = b"|".join(b"(?<=%s%s.)" % (_COOKIE, gap) for gap in _GAPS)
 # The header ends at a line break or at a quote, unless that quote is around a cookie's value.
@@ -116,7 +120,7 @@ def hints() -> list[Hint]:
         Hint(rb":/\\*/[\w.%+-]*:", b":/"),
         Hint(rb":\\+/\\*/[\w.%+-]*:", b":\\"),
         Hint(_OPTION, b"--"),
-        Hint(_USER_OPTION, b"-"),
+        Hint(_CURL, b"curl"),
     ]
 
 
@@ -128,7 +132,7 @@ def find_shapes(data: bytes, anchors: list[int] | None = None) -> Iterator[Found
     # Skip short text that cannot hold a secret, because compiling the searches would slow `hemra grade`.
     if len(data) < 1000 and not re.search(rb"[\w.+/\\-]{20}|(?:[=:]|--) ?(?:\S+ )?\S{8}", data):
         return
-    for found in (*_prefixed(data, anchors), *_named(data, anchors)):
+    for found in (*_prefixed(data, anchors), *_named(data, anchors), *_curl_passwords(data, anchors)):
         if found.kind == "private key" or not re.search(_PLACEHOLDER, data[found.start : found.end]):
             yield found
 
@@ -196,9 +200,6 @@ def _named(data: bytes, anchors: list[int] | None) -> Iterator[Found]:
             if hit.lastgroup == "password":
                 if _switches(hit["password"]) >= 2 and not hit["password"].startswith(b"$"):
                     yield Found(*hit.span("password"), "password")
-            elif hit.lastgroup == "login":
-                if _is_curl_password(data, hit):
-                    yield Found(*hit.span("login"), "password")
             elif hit.lastgroup == "cookies":
                 yield from _cookies(data, *hit.span("cookies"))
                 position = max(position, hit.end() - 200)
@@ -218,7 +219,6 @@ def _name_searches() -> list[re.Pattern[bytes]]:
         re.compile(b"=%s%s" % (_BEFORE_RANDOM, assigned)),
         re.compile(b":%s(?:%s|%s)" % (_BEFORE_RANDOM, assigned, _IN_ADDRESS)),
         re.compile(_AFTER_OPTION),
-        re.compile(_AFTER_USER),
         re.compile(rb":(?<=[eE\"' ]:)(?:%s)%s" % (_AFTER_COOKIE, _COOKIES)),
     ]
 
@@ -230,11 +230,17 @@ def _cookies(data: bytes, start: int, end: int) -> Iterator[Found]:
             yield Found(*value.span(1), "cookie")
 
 
-def _is_curl_password(data: bytes, hit: re.Match[bytes]) -> bool:
-    """Returns whether the value is a password for curl. Other programs take `-u user:group` or `-u host:path`."""
-    follows_curl = b"curl " in data[max(hit.start() - 500, 0) : hit.start()]
-    value = hit["login"].replace(b"\\", b"")
-    return follows_curl and _switches(value) >= 2 and not is_path(value.decode())
+def _curl_passwords(data: bytes, anchors: list[int] | None) -> Iterator[Found]:
+    """Yields the passwords in options soon after `curl`. Other programs take `-u user:group` or `-u host:path`."""
+    search, position, checked = re.compile(_CURL), 0, 0
+    while curl := _next_hit(search, data, position, anchors):
+        position = curl.end()
+        while option := re.compile(_USER_OPTION).search(data, max(checked, position), position + 520):
+            checked = option.end()
+            if login := re.compile(_LOGIN).match(data, checked):
+                checked, value = login.end(), login[1].replace(b"\\", b"")
+                if _switches(value) >= 2 and not is_path(value.decode()):
+                    yield Found(*login.span(1), "password")
 
 
 def _is_basic_login(hit: re.Match[bytes]) -> bool:

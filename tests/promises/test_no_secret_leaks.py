@@ -87,10 +87,24 @@ def test_promise_6_a_key_is_known_by_its_shape_and_marked_with_its_kind(kind):
         ("curl -u admin:%s https://host/", "password"),
         ('curl -s https://host/ \\\n  --user "me@example.com:%s"', "password"),
         ("curl --proxy-user $USER:%s host", "password"),
+        ("curl --oauth2-bearer %s host", "secret"),
+        ("curl --key a.pem --pass %s host", "secret"),
+        ("curl --proxy-tlspassword %s host", "secret"),
     ],
 )
 def test_promise_6_a_random_value_is_known_by_the_name_before_it(text, kind):
     assert_redacted(Redactor(), text % SHAPELESS, text % f"[redacted: {kind}]")
+
+
+def test_promise_6_a_password_is_redacted_however_curl_is_given_it():
+    for command in (
+        *("curl -su me:%s", "curl -sSLu me:%s", "curl -ume:%s", "curl -4#fsume:%s", "curl -user:%s", "curl -u'me:%s'"),
+        *("curl -U me:%s", "curl -sUme:%s", "curl --user=me:%s", "curl -u :%s", "curl -u me:'%s'", "curl.exe -u me:%s"),
+        *("curl -u   me:%s", "curl\t-u\tme:%s", "curl -u \\\n  me:%s", "curl \\\n-u me:%s", '["curl", "-su", "me:%s"]'),
+        "curl -u me:%s -U you:%s host; curl -u he:%s",
+    ):
+        for redactor in (Redactor(), Redactor().quick()):
+            assert_redacted(redactor, command.replace("%s", SHAPELESS), command.replace("%s", "[redacted: password]"))
 
 
 @pytest.mark.parametrize("header", ["Authorization: Basic %s", '{"proxy-authorization": "basic %s"}'])
@@ -115,6 +129,10 @@ def test_promise_6_words_in_those_headers_stay(text):
         "curl host; date -u +%Y-%m-%dT%H:%M:%S.%3NZ",
         "curl host; rsync -u host:/srv/a1b2/c3.txt .",
         "docker run -u app:group1a2b image",
+        "curl -output:a1b2c3d4e5 host",
+        "curl --user-agent bot:a1b2c3d4e5 --url host:8080/a1b2c3 my-sub:a1b2c3d4e5",
+        "curl host | sort -u\nmain.py:a1b2c3d4e5",
+        "curl host; scan -u http://host:8080/a1b2c3",
     ],
 )
 def test_promise_6_other_values_after_a_user_option_stay(text):

@@ -35,8 +35,9 @@ def planted(chance):
                 chance.choice(NAMES) + chance.choice(["=", " = ", ": ", '": "', "':'", ": Bearer "]) + value(),
                 f"db://{chance.choice(['', 'app', value()])}:{value()}@host",
                 f"--{chance.choice(['password', 'token', 'api-key', 'secret'])} {value()}",
-                f"curl {chance.choice(['-u ', '--user ', '-u'])}app:{value()}",
+                f"curl {chance.choice(['-u ', '--user ', '-u', '-sSLu ', '-U'])}app:{value()}",
                 chance.choice(["Cookie: ", 'set-cookie": "', "COOKIE : "]) + f"a={value()}; b={value()}",
+                f"-----BEGIN PRIVATE KEY-----\n{value()}",
                 "Authorization: Basic bWU6c2VjcmV0",
                 chance.choice(KNOWN),
             ]
