@@ -142,6 +142,11 @@ def large_file(scale):
     return Case(judge(), files={"answer.md": prose(5_000_000 * scale)}, peer=False)
 
 
+def key_prefixes(scale):
+    """1 MB of key prefixes, to a model"""
+    return Case(judge(), files={"answer.md": "sk-" * 33_333 * scale}, peer=False)
+
+
 def document(scale):
     """10,000-row workbook, to a model"""
     return Case(judge('files = ["book.xlsx"]'), files={"book.xlsx": workbook(1000 * scale)}, peer=False)
@@ -209,6 +214,6 @@ def isolated(scale):
 
 
 _MANY_CALLS = (batched, individual, panel, jev, calls_on_a_trajectory)
-_MUCH_EVIDENCE = (trajectory, short_steps, screenshots, workspace, artifacts, large_file, document)
+_MUCH_EVIDENCE = (trajectory, short_steps, screenshots, workspace, artifacts, large_file, key_prefixes, document)
 _IN_PYTHON = (text_criteria, data_criteria, large_data, similarity, trajectory_criteria, code, isolated)
 CASES = {case.__name__: case for case in (*_MANY_CALLS, *_MUCH_EVIDENCE, *_IN_PYTHON)}

@@ -78,6 +78,8 @@ _ANCHORS = "_-AJ."
 _WORD_START = (
     rb"(?:(?<![A-Za-z0-9])(?<![\w-]{40}[_-])|\\[nrtbf]|\\u[0-9a-fA-F]{4}|\\x[0-9a-f]{2}|%[0-9A-F]{2}|\[[0-9;]*[mK])\Z"
 )
+# No prefix starts a word here. The 60 characters are the 41 of `_WORD_START`, and the longest text before an anchor.
+_REST_OF_LONG_WORD = rb"(?<=[\w-]{60})[\w-]+"
 _PLACEHOLDER = rb"EXAMPLE|(?i:x{8}|your[_-])"
 
 # These patterns start at `=` or `:`. A check of the name's last letters rejects most matches quickly.
@@ -155,6 +157,9 @@ def _prefixed(data: bytes, anchors: list[int] | None) -> Iterator[Found]:
         position = 0
         while hit := _next_hit(search, data, position, anchors):
             position = hit.start() + 1
+            # Skip the rest of a word like `sk-sk-sk-...`, except its end, where a private key's header may start.
+            if word := re.compile(_REST_OF_LONG_WORD).match(data, hit.start()):
+                position = max(position, word.end() - 50)
             for prefix, offset, rest, kind in shapes:
                 start = hit.start() - offset
                 if start < 0 or not data.startswith(prefix, start):
@@ -189,7 +194,7 @@ def _quick_check(heads: list[bytes]) -> bytes:
     It checks the two characters before an anchor, and the length of the text after it.
     """
     second_last, last = (re.escape(bytes({head[index] for head in heads})) for index in (-2, -1))
-    return rb"(?<=[%s][%s].)(?!--)(?=[\w.+/\\-]{20}|BEGIN)" % (second_last, last)
+    return rb"(?<=[%s][%s].)(?!--)(?=(?:[a-z]\.)?[\w+/\\-]{20}|BEGIN)" % (second_last, last)
 
 
 def _named(data: bytes, anchors: list[int] | None) -> Iterator[Found]:

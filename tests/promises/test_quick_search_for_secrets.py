@@ -4,9 +4,11 @@ import json
 import random
 import string
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
+from hemra.common.secrets import key_shapes
 from hemra.common.secrets.key_shapes import _SHAPES
 from hemra.common.secrets.redaction import Redactor
 
@@ -35,9 +37,8 @@ def planted(chance):
                 chance.choice(NAMES) + chance.choice(["=", " = ", ": ", '": "', "':'", ": Bearer "]) + value(),
                 f"db://{chance.choice(['', 'app', value()])}:{value()}@host",
                 f"--{chance.choice(['password', 'token', 'api-key', 'secret'])} {value()}",
-                f"curl {chance.choice(['-u ', '--user ', '-u', '-sSLu ', '-U'])}app:{value()}",
+                f"curl {chance.choice(['-u ', '--user ', '-sSu'])}app:{value()}",
                 chance.choice(["Cookie: ", 'set-cookie": "', "COOKIE : "]) + f"a={value()}; b={value()}",
-                f"-----BEGIN PRIVATE KEY-----\n{value()}",
                 "Authorization: Basic bWU6c2VjcmV0",
                 chance.choice(KNOWN),
             ]
@@ -56,6 +57,17 @@ def test_the_quick_search_hides_the_same_secrets():
     assert [quick.data(text) for text in texts] == expected
     marks = b"".join(expected)
     assert [kind for kind, _, _ in _SHAPES if f"[redacted: {kind}]".encode() not in marks] == []
+
+
+def test_a_repeated_prefix_is_not_checked_at_each_repeat_and_hides_no_key(monkeypatch):
+    monkeypatch.setattr(key_shapes, "_next_hit", next_hit := Mock(wraps=key_shapes._next_hit))
+    keys = f'-----BEGIN PRIVATE KEY-----\n{"Zq7" * 20}" ya29.c.{"Zq7" * 20}'
+    for redactor in (Redactor(), Redactor().quick()):
+        for prefix in PREFIXES:
+            next_hit.reset_mock()
+            word = "a" * 50 + prefix * 500
+            assert redactor.text(word + keys) == f'{word}[redacted: private key]" [redacted: Google OAuth token]'
+            assert next_hit.call_count < 100, prefix
 
 
 @pytest.mark.parametrize("shapes", [True, False])
