@@ -4,10 +4,15 @@ import os
 from pathlib import Path
 
 
+def cache_path(name: str) -> Path | None:
+    """Returns a path in the cache, or None if the environment gives no absolute path for the cache."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hemra", name)
+    return path if path.is_absolute() else None
+
+
 def own_cache_folder(name: str) -> Path | None:
     """Makes a folder in the cache. Its files are trusted, so this returns None if another user can write to it."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hemra", name)
-    if not folder.is_absolute():
+    if (folder := cache_path(name)) is None:
         return None
     try:
         # Check the owner first. Under `sudo`, HOME can be another user's folder, and nothing must be made there.

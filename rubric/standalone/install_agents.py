@@ -3,10 +3,10 @@
 import os
 import re
 import shutil
-from pathlib import Path
 
 from hemra.common.errors import InputError
 from hemra.common.secrets.redaction import without_secrets
+from hemra.common.user_cache import cache_path
 from hemra.formats.providers.environment import CLAUDE_SUBSCRIPTION, forces_subscription
 from hemra.formats.providers.network import loopback_exemption
 from hemra.formats.providers.registry import PROVIDERS
@@ -56,7 +56,9 @@ def _runs(program: str, version: str | None) -> bool:
 def _install(agent: str, version: str) -> str:
     """Installs the CLI with npm, or else with its vendor's script. Returns the program's path."""
     cli = AGENTS[agent]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "hemra", f"{agent}-{version}")
+    # The folder may belong to another user, such as the one who built the task's image.
+    if (folder := cache_path(f"{agent}-{version}")) is None:
+        raise InputError(f"there is no folder to install {cli.program} in; set XDG_CACHE_HOME to an absolute path")
     program = str(folder / ".local/bin" / cli.program)
     if _runs(program, version):
         return program

@@ -189,6 +189,9 @@ def test_without_npm_the_makers_script_is_run_and_is_given_no_key(verifier):
     said = verifier.grade(code=2).stderr
     assert "no space" in said and "npm install --global @anthropic-ai/claude-code@2.0.1" in said
     assert (verifier.folder / "called").read_text() == "2.0.1 key=\n"
+    assert (verifier.folder / "hemra/claude-code-2.0.1").is_dir()
+    verifier.env["XDG_CACHE_HOME"] = "relative"
+    assert "set XDG_CACHE_HOME to an absolute path" in verifier.grade(code=2).stderr
 
 
 def test_an_agent_needs_credentials(verifier):
