@@ -16,6 +16,7 @@ from typing import NamedTuple
 from hemra.common.errors import InputError
 from hemra.common.sandbox_paths import EVIDENCE_PATHS, RUBRIC, EvidenceKind, absolute, is_under, relocate
 from hemra.common.toml import parse_toml
+from hemra.formats.engine_version import ENGINE_VERSION
 from hemra.formats.providers.environment import find_base_url
 from hemra.formats.providers.registry import PROVIDERS, Provider, split_model
 from hemra.formats.rewardkit.extras import CRITERIA_NEEDING, DOCUMENT_CONVERTERS, Extra
@@ -63,8 +64,6 @@ def material_in(digest: str) -> str:
     return ending[1] if ending else ""
 
 
-# Increase this number only when prompts or the rendering of evidence change. Doing so makes every verdict outdated.
-ENGINE_VERSION = 2
 DOCKERFILE = "Dockerfile"
 
 

@@ -16,6 +16,8 @@ from hemra.common.verdicts import Citation, CriterionResult, Raw, Vote
 from hemra.formats.old_gaps import names_a_size_limit
 
 _REWARDKIT_KINDS = ("llm", "agent", "jev", "programmatic", "group")
+# Details that give no engine version count as this one. `hemra grade` 0.4.0 had its prompts, and wrote no version.
+_ASSUMED_ENGINE_VERSION = 2
 # Shows that details which cannot be parsed came from a judge. A list of criteria also counts, because a truncated file
 # might end before the `judge` key.
 _SIGN_OF_A_JUDGE = re.compile(
@@ -82,6 +84,16 @@ class _Detail(Struct, gc=False):
     judge_error: Any = None
     cut_evidence: Any = None
     warnings: Any = None
+    hemra_engine_version: Any = None
+
+    def with_engine_version(self, models: tuple[str, ...]) -> tuple[str, ...]:
+        """Adds the engine version to the models' names, so that scores from different prompts do not pair.
+
+        The assumed version is not added, because stored criteria and labels have the plain names.
+        """
+        if self.hemra_engine_version in (None, _ASSUMED_ENGINE_VERSION):
+            return models
+        return tuple(f"{model} (engine version {self.hemra_engine_version})" for model in models)
 
     @property
     def is_on_cut_evidence(self) -> bool:
@@ -168,7 +180,7 @@ def _criterion(path: str, detail: _Detail, judge: str | None, criterion: _Criter
         path=path,
         name=criterion.name,
         description=criterion.description or "",
-        models=models,
+        models=detail.with_engine_version(models),
         value=criterion.number(error),
         weight=criterion.weight,
         raw=_scalar(criterion.raw),

@@ -8,6 +8,7 @@ import msgspec
 
 from hemra.common.verdicts import CriterionResult, Vote
 from hemra.formats.cut_evidence import has_cut
+from hemra.formats.engine_version import ENGINE_VERSION
 from hemra.formats.rewardkit.schema import Criterion, RewardRule
 from hemra.formats.rewardkit.tree import CriteriaFile, PythonChecksFile, RubricGroup
 from hemra.rubric.content.truncate import merge_evidence
@@ -89,6 +90,7 @@ class RewardDetails:
         return {
             "kind": judge.settings.kind,
             "judge": _settings(judge),
+            "hemra_engine_version": ENGINE_VERSION,
             "judge_output": outputs[0] if len(outputs) == 1 else labelled,
         } | _present(
             usage=_usage(judge, graded) or None,

@@ -2,9 +2,11 @@ import json
 
 import pytest
 
+from hemra.formats.engine_version import ENGINE_VERSION
 from hemra.formats.rewardkit.reward_details import parse_details
-from support.graded import MODEL, criterion, judged
+from support.graded import MODEL, Runs, criterion, judged
 from support.trials import write, write_trial
+from support.verifier import Verifier
 
 
 def read(details):
@@ -48,6 +50,27 @@ def test_flat_listed_and_nested_details_all_keep_their_criteria():
 def test_agent_and_jev_judges_are_named(kind, judge, answered, expected):
     (result,) = read({"quality": judged(criterion("clear", 1, model=answered), kind=kind, judge=judge)})
     assert result.models == (expected,)
+
+
+def test_promise_9_rewards_pair_only_within_an_engine_version_and_no_version_counts_as_2(tmp_path, provider):
+    verifier, runs = Verifier(tmp_path, provider), Runs(tmp_path)
+    verifier.model()
+    verifier.grade()
+    detail = verifier.details["reward"]
+    assert detail.pop("hemra_engine_version") == ENGINE_VERSION
+    for name, version in {"none": None, "two": 2, "three": 3, "also-three": 3}.items():
+        written = detail | ({"hemra_engine_version": version} if version else {})
+        runs.add(name, [{"reward": 1.0, "details": {"reward": written}}] * 2)
+    for criteria in (False, True):
+        for a, b in (("none", "two"), ("three", "also-three")):
+            result = runs.compare(a, b, criteria=criteria)
+            assert result.rows and result.unpaired == []
+        for a in ("none", "two"):
+            result = runs.compare(a, "three", criteria=criteria)
+            assert not result.rows
+            assert [(one.reason, one.trials) for one in result.unpaired] == [("judged by different models", 4)]
+    named = [read({"reward": judged(criterion("clear", 1), hemra_engine_version=n)})[0].models for n in (2, 3)]
+    assert named == [(MODEL,), (f"{MODEL} (engine version 3)",)]
 
 
 def test_samples_are_votes_and_too_few_of_them_are_no_value():

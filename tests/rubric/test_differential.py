@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 RUBRICS = 30
 # These hold our own wording, or what only a price list would give.
-NOT_COMPARED = {"description", "judge_output", "usage", "warnings", "reasoning_effort"}
+NOT_COMPARED = {"description", "judge_output", "usage", "warnings", "reasoning_effort", "hemra_engine_version"}
 
 
 @pytest.fixture

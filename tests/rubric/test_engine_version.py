@@ -8,7 +8,7 @@ import msgspec
 
 from hemra.common.sandbox_paths import EVIDENCE_PATHS
 from hemra.common.sandbox_protocol import EvidenceManifest
-from hemra.formats.judge.judge import ENGINE_VERSION
+from hemra.formats.engine_version import ENGINE_VERSION
 from hemra.formats.rewardkit.loading import load_rubric
 from hemra.rubric.content.read_file import ContentBlock
 from hemra.rubric.content.truncate import OVER_RATE, OVER_WINDOW, fit
@@ -149,6 +149,6 @@ def test_a_changed_prompt_needs_a_new_engine_version(project, tmp_path):
 What models are sent differs from what is recorded for engine version {ENGINE_VERSION}.
 The prompts are in {write(tmp_path / "prompts.txt", text)}. If the change is not intended, undo it. Otherwise:
 - If no release has version {ENGINE_VERSION} yet, set its line in PROMPT_HASHES to    {ENGINE_VERSION}: "{found}",
-- If one has, raise ENGINE_VERSION in formats/judge/judge.py and add the line    {ENGINE_VERSION + 1}: "{found}",
+- If one has, raise ENGINE_VERSION in formats/engine_version.py and add the line    {ENGINE_VERSION + 1}: "{found}",
   Say in the changelog that stored verdicts will be judged again.
 """
