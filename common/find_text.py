@@ -8,6 +8,16 @@ MAX_QUERY_CHARS = 1000
 # How many matching trials a search returns by default.
 SEARCH_LIMIT = 50
 
+# These small letters are second forms of others, such as the dotless i, the long s, the micro sign and the final sigma.
+# `str.lower` leaves them as they are, so they would not match their own capitals.
+_SECOND_FORMS = (
+    "\u00b5\u0131\u017f\u0345\u03c2\u03d0\u03d1\u03d5\u03d6\u03f0\u03f1\u03f5"
+    "\u1c80\u1c81\u1c82\u1c83\u1c84\u1c85\u1c86\u1c87\u1c88\u1e9b\u1fbe"
+)
+_USUAL_FORMS = {letter: letter.upper().lower() for letter in _SECOND_FORMS}
+# The capitals of these three are several characters long.
+_USUAL_FORMS |= {"\u1fd3": "\u0390", "\u1fe3": "\u03b0", "\ufb05": "\ufb06"}
+
 
 def checked_query(text: str) -> str:
     if not text.strip():
@@ -18,11 +28,15 @@ def checked_query(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """Returns the text in lower case.
+    """Returns the text in lower case, with one form for all the letters that share a capital.
 
     Unlike with `str.lower`, the length never changes, and a letter's result does not depend on its neighbours.
     """
-    return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
+    text = text.replace("İ", "i").lower()
+    if not text.isascii():
+        for letter, usual in _USUAL_FORMS.items():  # This is much faster than `str.translate`.
+            text = text.replace(letter, usual)
+    return text
 
 
 def matches(wanted: str, text: str) -> Iterator[tuple[int, int]]:

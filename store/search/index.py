@@ -25,7 +25,7 @@ from .quick_match import QuickMatch
 from .signature import Probe, signature
 
 # Increase this number when the tables, the filter, or the text of a step changes.
-SEARCH_VERSION = 5
+SEARCH_VERSION = 6
 
 Source = Literal["transcript", "reasoning"]
 Key = tuple[str, Source]

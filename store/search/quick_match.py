@@ -6,8 +6,12 @@ import msgspec
 from hemra.common.find_text import folded
 
 _LONGEST_PATTERN_CHARS = 60
-# "i" and "k" each have a second capital letter that is not ASCII. The pattern must match that letter too.
-_OTHER_CAPITALS = {"i": "İ", "k": "\N{KELVIN SIGN}"}
+# These letters have forms that are not ASCII. The pattern must match those too.
+_OTHER_FORMS = {
+    "i": "İ\N{LATIN SMALL LETTER DOTLESS I}",
+    "k": "\N{KELVIN SIGN}",
+    "s": "\N{LATIN SMALL LETTER LONG S}",
+}
 
 
 class QuickMatch:
@@ -27,5 +31,5 @@ class QuickMatch:
 def _pattern(character: str) -> bytes:
     if not character.isascii():
         return rb"[\xc2-\xf4][\x80-\xbf]+"  # Match any non-ASCII character, because the case may differ.
-    spellings = (msgspec.json.encode(one)[1:-1] for one in character + _OTHER_CAPITALS.get(character, ""))
+    spellings = (msgspec.json.encode(one)[1:-1] for one in character + _OTHER_FORMS.get(character, ""))
     return b"(?:%s)" % b"|".join(b"".join(rb"\x%02x" % byte for byte in spelling) for spelling in spellings)

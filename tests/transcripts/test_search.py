@@ -3,14 +3,18 @@
 import os
 import random
 import shutil
+import sys
 
+import msgspec
 import pytest
 
 from hemra import api
 from hemra.analysis.runs.catalog import Catalog
 from hemra.common.errors import InputError
+from hemra.common.find_text import folded
 from hemra.report.transcript import search as searching
 from hemra.store.pruning.runs import prune_run
+from hemra.store.search.quick_match import QuickMatch
 from hemra.store.search.signature import Probe, signature
 from support.graded import Runs, criterion, graded
 from support.trials import agent, trajectory, user, write, write_trial
@@ -48,6 +52,31 @@ def test_any_script_code_and_paths_are_found_and_a_query_stays_text(runs):
             assert places(runs, text) == [("a", "odd", step)], text
     for text in ["io%utils", "i_ utils", ".*", "mess OR said", "\0", "\udc80", SECRET, SECRET[4:20]]:
         assert places(runs, text) == [], ascii(text)
+
+
+def test_a_letter_with_two_small_forms_is_found_by_either_and_by_its_capital(runs):
+    written = ["\u0131ş\u0131k", "DIŞARI", "5 \N{MICRO SIGN}s", "Wa\u017f\u017fer"]
+    runs.add("c", [{"answer": ", ".join(written)}])
+    for text, match in zip(["IŞIK", "d\u0131şar\u0131", "5 \u03bcS", "wasser"], written, strict=True):
+        assert [hit["match"] for hit in api.search(text, "c", store=runs.store.root)] == [match]
+
+
+def test_every_stage_of_a_search_ignores_the_case_of_every_letter():
+    everything = "".join(map(chr, range(sys.maxunicode + 1)))
+    cased = {
+        letter: fold
+        for letter, fold in zip(everything, folded(everything), strict=True)
+        if not letter == fold == letter.upper() == letter.casefold()
+    }
+    by_capital = {}
+    for letter, fold in cased.items():
+        assert folded(letter) == folded(fold) == fold == by_capital.setdefault(letter.upper(), fold), ascii(letter)
+        forms = (letter.lower(), letter.upper(), letter.title(), letter.casefold())
+        assert {folded(form) for form in forms if len(form) == 1} <= {fold}, ascii(letter)
+    letters, folds = "".join(cased), "".join(cased.values())
+    assert Probe(folds).may_be_in(signature(letters, 40_000))
+    for start in range(0, len(letters), 50):
+        assert QuickMatch(folds[start : start + 50]).may_be_in(msgspec.json.encode(letters[start : start + 50]))
 
 
 def test_reasoning_is_searched_across_runs_and_filters_apply(runs):
