@@ -14,7 +14,7 @@ from hemra.formats.harbor.trial_folder import TrialFolder
 from hemra.report.links import measure_address
 from hemra.store.measures import measures_of
 from hemra.store.run import StoredRun
-from hemra.store.search.index import Document, Key, Passage, SearchIndex, trial_versions
+from hemra.store.search.index import Document, FileStamps, Key, Passage, SearchIndex, Source, trial_versions
 
 from .load import load_transcript, searched_text
 from .step_view import citations_of
@@ -22,14 +22,16 @@ from .step_view import citations_of
 
 def outdated(view: RunView, index: SearchIndex) -> dict[Key, str]:
     """Returns the new version stamp of each missing or outdated document. Removes the documents of deleted trials."""
+    known = index.stamps()
     stamps: dict[Key, str] = {}
     for trial in trial_versions(view.run):
-        on_disk = "" if trial.has_stored_transcript else _folder_stamp(trial.folder)
-        stamps[trial.id, "transcript"] = trial.transcript_stamp + on_disk
-        stamps[trial.id, "reasoning"] = trial.reasoning_stamp
-    known = index.stamps()
-    index.remove(known.keys() - stamps.keys())
-    return {key: stamp for key, stamp in stamps.items() if known.get(key) != stamp}
+        own: dict[Source, str] = {"transcript": trial.transcript_stamp, "reasoning": trial.reasoning_stamp}
+        for source, stamp in own.items():
+            indexed, files = known.pop((trial.id, source), (None, {}))
+            if indexed != stamp or _have_changed(trial.folder, files):
+                stamps[trial.id, source] = stamp
+    index.remove(known)
+    return stamps
 
 
 def read_document(view: RunView, key: Key, stamp: str, redactor: Redactor) -> Document:
@@ -39,9 +41,10 @@ def read_document(view: RunView, key: Key, stamp: str, redactor: Redactor) -> Do
         return Document(key, stamp, [])
     trial = run.trial(row)
     if source == "transcript":
-        transcript = load_transcript(run, trial, redactor)
+        folder = _StampingFolder(trial.folder, redactor)
+        transcript = load_transcript(run, trial, redactor, folder=folder)
         steps = [Passage(searched_text(step), step.number) for step in transcript.steps]
-        return Document(key, stamp, steps, transcript.problem is None, base_of(run, key))
+        return Document(key, stamp, steps, transcript.problem is None, base_of(run, key), folder.stamps)
     passages = list(_reasoning(None, trial.dataset_criteria, redactor))
     for name, judge in view.judges.items():
         if latest := run.latest(judge, trial_id):
@@ -73,17 +76,36 @@ def _reasoning(judge: str | None, criteria: list[CriterionResult], redactor: Red
             yield Passage(redactor.text(text), step, judge, criterion.name, anchor)
 
 
-def _folder_stamp(folder: str) -> str:
-    """Returns a stamp that changes when the trajectory changes, or when a file such as a subagent's is added beside it.
+class _StampingFolder(TrialFolder):
+    """Stamps each file and folder just before it is read, even one that is missing.
 
-    If there is no `agent` folder, as in a trial of a Harbor multi-step task, the trial's own folder is used.
+    Only reading a trajectory shows which files it is made from, and the agent's folder can be too large to list.
     """
-    return _stamp(f"{folder}/agent/trajectory.json") + (_stamp(f"{folder}/agent") or _stamp(folder))
+
+    def __init__(self, path: str, redactor: Redactor) -> None:
+        super().__init__(path, redactor)
+        self.stamps: dict[str, str] = {}
+
+    def read_unredacted(self, name: str, within: str = "") -> bytes:
+        self._note(name)
+        return super().read_unredacted(name, within)
+
+    def _list(self, folder: str, holding: str) -> tuple[list[tuple[str, os.stat_result]], list[str]]:
+        self._note(folder)
+        return super()._list(folder, holding)
+
+    def _note(self, name: str) -> None:
+        name = self.redactor.text(name)  # The name is stored, and the agent may have put a secret in it.
+        self.stamps.setdefault(name, _stamp(self.path, name))
 
 
-def _stamp(path: str) -> str:
+def _have_changed(folder: str, files: FileStamps) -> bool:
+    return any(_stamp(folder, name) != stamp for name, stamp in files.items())
+
+
+def _stamp(folder: str, name: str) -> str:
     try:
-        status = os.stat(path)
-    except OSError:
+        status = os.stat(f"{folder}/{name}")
+    except (OSError, ValueError):  # A trajectory can link to a name that no file can have.
         return ""
-    return f" {status.st_size} {status.st_ctime_ns}"  # Use ctime, because a copy can keep the old mtime.
+    return f"{status.st_size} {status.st_ctime_ns}"  # Use ctime, because a copy can keep the old mtime.

@@ -44,8 +44,13 @@ class Transcript(NamedTuple):
     gaps: tuple[str, ...] = ()
 
 
-def load_transcript(run: StoredRun, trial: Trial, redactor: Redactor, judgment: Judgment | None = None) -> Transcript:
-    """Loads a transcript. It prefers the copy that `judgment` was made from, because the citations refer to it."""
+def load_transcript(
+    run: StoredRun, trial: Trial, redactor: Redactor, judgment: Judgment | None = None, folder: TrialFolder | None = None
+) -> Transcript:
+    """Loads a transcript. It prefers the copy that `judgment` was made from, because the citations refer to it.
+
+    If the store has no copy, the trial's files are read through `folder`, if one is given.
+    """
     kept = run.document(trial.id, "trajectory")
     hashes = (
         [item.sha256 for item in judgment.evidence if item.path == EVIDENCE_PATHS["trajectory"]] if judgment else []
@@ -55,7 +60,8 @@ def load_transcript(run: StoredRun, trial: Trial, redactor: Redactor, judgment: 
         if stored:  # Redact again, because an older release recognised fewer secrets.
             data, gaps = redactor.data(run.blob(stored)), kept.gaps if kept else {}
         else:
-            data, _, gaps = Documents(trial, TrialFolder(trial.folder, redactor), {}, None).get("trajectory")
+            folder = folder or TrialFolder(trial.folder, redactor)
+            data, _, gaps = Documents(trial, folder, {}, None).get("trajectory")
         trajectory = decode_trajectory(data)[0]
     except (EvidenceMissing, UnreadableFile) as error:
         return Transcript(_stand_ins(run, trial, redactor), str(error))

@@ -6,10 +6,11 @@ has. That takes little space, and reading it is much faster than parsing and red
 The index is derived, like the main index, but only a search builds it. Deleting it loses nothing.
 """
 
+import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Literal, NamedTuple
 
@@ -30,10 +31,12 @@ SEARCH_VERSION = 6
 Source = Literal["transcript", "reasoning"]
 Key = tuple[str, Source]
 """A trial's id, and which of its texts is meant."""
+FileStamps = Mapping[str, str]
+"""A stamp for each of some paths inside a trial's folder."""
 
 _SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA mmap_size = 1073741824;
     CREATE TABLE IF NOT EXISTS documents (number INTEGER PRIMARY KEY, trial TEXT, source TEXT, stamp TEXT,
-        is_readable INTEGER, UNIQUE (trial, source));
+        files TEXT, is_readable INTEGER, UNIQUE (trial, source));
     CREATE TABLE IF NOT EXISTS signatures (number INTEGER PRIMARY KEY, signature BLOB);
     CREATE TABLE IF NOT EXISTS texts (number INTEGER PRIMARY KEY, text BLOB)"""
 _MIN_FREE_BYTES = 16 << 20
@@ -53,7 +56,7 @@ class Passage(Struct, array_like=True, gc=False):
 
 
 class Document(NamedTuple):
-    """A trial's transcript or its reasoning. `stamp` changes whenever the text may have."""
+    """A trial's transcript or its reasoning. Whenever the text may have changed, so has `stamp` or one of `files`."""
 
     key: Key
     stamp: str
@@ -61,6 +64,7 @@ class Document(NamedTuple):
     is_readable: bool = True
     base: bytes = b""
     """The bytes that the passages are stored as a difference from."""
+    files: FileStamps = {}
 
 
 class TrialVersions(NamedTuple):
@@ -68,7 +72,6 @@ class TrialVersions(NamedTuple):
 
     id: str
     folder: str
-    has_stored_transcript: bool
     transcript_stamp: str
     reasoning_stamp: str
 
@@ -77,8 +80,7 @@ _PASSAGES = msgspec.json.Decoder(list[Passage])
 
 
 def trial_versions(run: StoredRun) -> list[TrialVersions]:
-    query = """SELECT id, folder, EXISTS (SELECT 1 FROM documents WHERE trial = id AND read = 'trajectory'),
-        printf('%s %d %d', ?1, at, (SELECT max(at) FROM documents WHERE trial = id)),
+    query = """SELECT id, folder, printf('%s %d %d', ?1, at, (SELECT max(at) FROM documents WHERE trial = id)),
         printf('%s %d %s', ?1, at, (
             SELECT group_concat(judged.at || ':' || (judged.fingerprint = judges.fingerprint))
             FROM current_judgments AS judged JOIN judges ON judges.name = judge WHERE trial_at = trials.at))
@@ -96,9 +98,9 @@ class SearchIndex:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def stamps(self) -> dict[Key, str]:
-        rows = self._database.execute("SELECT trial, source, stamp FROM documents")
-        return {(trial, source): stamp for trial, source, stamp in rows}
+    def stamps(self) -> dict[Key, tuple[str, FileStamps]]:
+        rows = self._database.execute("SELECT trial, source, stamp, files FROM documents")
+        return {(trial, source): (stamp, json.loads(files) if files else {}) for trial, source, stamp, files in rows}
 
     def unreadable(self) -> set[str]:
         return {trial for (trial,) in self._database.execute("SELECT trial FROM documents WHERE NOT is_readable")}
@@ -112,11 +114,13 @@ class SearchIndex:
         limit = max(len(data), len(document.base)) // 8
         size = max(min(len(alone) * 3 // 4, limit), min(2 * len(alone), _SHORT_SIGNATURE_BYTES))
         bits = signature("\n".join(passage.text for passage in document.passages), size)
+        # Use `json`, because msgspec refuses a file's name that is not UTF-8.
+        files = json.dumps(document.files) if document.files else None
         with self._database:
             self._database.execute("BEGIN IMMEDIATE")
             self._delete(document.key)
-            row = (*document.key, document.stamp, document.is_readable)
-            number = self._database.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+            row = (*document.key, document.stamp, files, document.is_readable)
+            number = self._database.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
             self._database.execute("INSERT INTO signatures VALUES (?, ?)", (number, bits))
             self._database.execute("INSERT INTO texts VALUES (?, ?)", (number, difference))
 

@@ -1,5 +1,6 @@
 """Searching transcripts and reasoning across runs."""
 
+import json
 import os
 import random
 import shutil
@@ -13,7 +14,9 @@ from hemra.analysis.runs.catalog import Catalog
 from hemra.common.errors import InputError
 from hemra.common.find_text import folded
 from hemra.report.transcript import search as searching
+from hemra.report.transcript.indexing import outdated
 from hemra.store.pruning.runs import prune_run
+from hemra.store.search.index import open_search_index
 from hemra.store.search.quick_match import QuickMatch
 from hemra.store.search.signature import Probe, signature
 from support.graded import Runs, criterion, graded
@@ -164,6 +167,46 @@ def test_a_subagents_file_that_arrives_after_a_search_is_searched(runs):
     (folder,) = runs.folder.glob("jobs/c/*/agent")
     write(folder / "child.json", trajectory(agent("A zebra.")))
     assert places(runs, "zebra") == [("c", "task-00", 2)]
+
+
+def session(text):
+    message = {"role": "user", "content": text}
+    return json.dumps({"type": "user", "sessionId": "s", "uuid": text, "parentUuid": None, "message": message}) + "\n"
+
+
+def linking_to(path):
+    return trajectory(agent("", "task", {}, "done", subagent_trajectory_ref=[{"trajectory_path": path}]))
+
+
+def test_a_change_to_any_file_of_a_transcript_is_searched_and_other_files_cost_nothing(runs):
+    zebra, tiger = trajectory(agent("A zebra.")), trajectory(agent("A tiger."))
+    main, sessions = "agent/trajectory.json", "agent/sessions/projects/app"
+    log = f"{sessions}/\udcff.jsonl"
+    before_and_after = {
+        "continued": ({main: trajectory(user("Go."), continued_trajectory_ref="b.json")}, "agent/b.json", zebra, tiger),
+        "late": ({main: linking_to("sub/b.json"), "agent/sub/a.json": zebra}, "agent/sub/b.json", None, tiger),
+        "new-session": ({log: session("Go.")}, f"{sessions}/{SECRET}.jsonl", None, session("A tiger.")),
+        "session": ({}, log, session("A zebra."), session("A tiger.")),
+        "step": ({}, f"steps/one/{main}", zebra, tiger),
+        "subagent": ({main: linking_to("b.json")}, "agent/b.json", zebra, tiger),
+        "unnamable": ({main: linking_to("\0")}, "agent/notes.txt", None, "A tiger."),
+    }
+    job = runs.folder / "jobs/c"
+    for task, (files, changing, before, _) in before_and_after.items():
+        folder = write_trial(job, task, step_results=[{"step_name": "one"}] if task == "step" else None)
+        (folder / main).unlink()
+        for name, content in (files | {changing: before}).items():
+            if content:
+                write(folder / name, content)
+    runs.read("c")
+    assert [task for _, task, _ in places(runs, "zebra", "c")] == ["continued", "session", "step", "subagent"]
+    for task, (_, changing, _, after) in before_and_after.items():
+        write(job / f"{task}__a1" / changing, after)
+    with Catalog(runs.store) as catalog, open_search_index(catalog["c"].run) as index:
+        assert len(outdated(catalog["c"], index)) == 6
+        assert [task for _, task, _ in places(runs, "tiger", "c")] == list(before_and_after)[:6]
+        assert places(runs, "zebra", "c") == [] and not outdated(catalog["c"], index)
+        assert SECRET not in repr(index.stamps())
 
 
 def test_a_trajectory_that_is_not_the_one_indexed_is_read_again(runs, monkeypatch):
