@@ -13,7 +13,7 @@ from hemra.store.run import StoredRun
 
 from .load import Transcript, TranscriptStep
 
-Extent = Literal["whole", "open", "cut", "cut_somewhere", "none"]
+Extent = Literal["whole", "open", "cut", "cut_somewhere", "cut_unmatched", "none"]
 Span = tuple[int, int]
 
 _STEP_NUMBER = re.compile(r"step (\d+)")
@@ -33,6 +33,8 @@ class JudgeView:
         self._by_ending = defaultdict[str, list[PromptSection]](list)
         self._documents: dict[str, str] = {}
         """The instruction (key "user") and the output (key "agent"), if the judge was given them."""
+        self._unseen: dict[int, list[Span]] = {}
+        """The spans of each entry that the prompts do not hold, by the entry's `id`."""
         if self.item and self.item.state == "shown":
             self.extent = "open" if self.item.reason in (OPEN_TO_AGENT, OPEN_TO_CODE) else "whole"
             return
@@ -43,6 +45,9 @@ class JudgeView:
             for section in self._sent[None]:
                 self._by_ending[section.text[-_ENDING_CHARS:]].append(section)
             self.extent = "cut" if is_whole and any(self._sent) else "cut_somewhere"
+            self._unseen = {id(entry): self._gaps(step, entry) for step in transcript.steps for entry in step.entries}
+            if self.extent == "cut" and not self._prompts_match(transcript, self.item.cut_chars or 0):
+                self.extent = "cut_unmatched"
         for speaker, document in (("user", EVIDENCE_PATHS["instruction"]), ("agent", EVIDENCE_PATHS["output"])):
             item = by_path.get(document)
             if item and item.state != "left_out" and item.sha256 and run.has_blob(item.sha256):
@@ -53,6 +58,29 @@ class JudgeView:
         """Returns the spans of the entry's text that the judge was not shown."""
         if self.extent not in ("none", "cut") or not entry.text or id(entry) in self._in_documents:
             return []
+        return self._unseen.get(id(entry), [(0, len(entry.text))])
+
+    def _prompts_match(self, transcript: Transcript, cut_chars: int) -> bool:
+        """Returns whether the prompts hold the steps as they are shown now. If not, the marks would be wrong.
+
+        An earlier release numbered and worded some steps differently, sent repeated output, and knew fewer secrets.
+        """
+        marked = 0
+        for step in transcript.steps:
+            for entry in step.entries:
+                gaps = self._unseen[id(entry)]
+                marked += sum(stop - start for start, stop in gaps)
+                if any(start > 0 and stop == len(entry.text) for start, stop in gaps):
+                    return False  # A cut keeps both ends of a text, so this text was sent with another ending.
+        entries = {step.number: step.entries for step in transcript.steps}
+        return marked <= cut_chars and all(
+            any(section.heading.startswith(one.heading) and section.text in one.text for one in entries.get(number, ()))
+            for number, sections in self._sent.items()
+            for section in sections
+            if number is not None and section.text
+        )
+
+    def _gaps(self, step: TranscriptStep, entry: Entry) -> list[Span]:
         gaps, end = [], 0
         for start, stop in sorted(self._seen(step, entry)):
             if start > end:
