@@ -111,7 +111,8 @@ _LISTED = "(SELECT value FROM json_each(?1))"
 # Pass the ids in sorted order. SQLite then reads each page of its index only once.
 _WITH_IDS = "json_each(?1) AS listed CROSS JOIN trials ON trials.id = listed.value"
 _JUDGMENT = ", ".join(f"attempts.{column}" for column in JudgmentRow._fields)
-_CURRENT = "current_judgments AS judged JOIN attempts USING (attempt) WHERE judged.trial = ? AND judge = ?"
+_CURRENT = """trial_offsets CROSS JOIN current_judgments AS judged USING (trial_at)
+    CROSS JOIN attempts USING (trial, attempt) WHERE trial = ? AND judge = ?"""
 _BY_VERSION = "current_judgments WHERE judge = ? AND fingerprint = ? AND trial_at IN (SELECT at FROM trials)"
 _SPEND = f"""SELECT count(*), total(cost), count(*) - count(cost), ifnull(sum(input), 0), ifnull(sum(output), 0)
     FROM calls WHERE ifnull(outcome, '') NOT IN {UNCOUNTED}"""
@@ -202,8 +203,9 @@ class StoredRun(Index):
 
     def judgments_by_version(self, name: str, judge: str) -> dict[str, dict[str, JudgmentLocation]]:
         """Returns each trial's last judgment, by fingerprint and trial id. `name` is the run's name."""
-        query = """SELECT judged.fingerprint, id, task, name, judged.at, digest FROM current_judgments AS judged
-            JOIN attempts USING (attempt) JOIN trials ON id = judged.trial WHERE judge = ?"""
+        query = """SELECT judged.fingerprint, id, task, name, judged.at, digest
+            FROM trials CROSS JOIN current_judgments AS judged ON trial_at = trials.at AND judge = ?
+            CROSS JOIN attempts ON trial = id AND attempts.attempt = judged.attempt"""
         found: dict[str, dict[str, JudgmentLocation]] = {}
         for fingerprint, trial, *location in self.rows(query, judge):
             found.setdefault(fingerprint, {})[trial] = JudgmentLocation(name, *location)
@@ -267,9 +269,10 @@ class StoredRun(Index):
 
     def scores_of(self, judge: str, trials: Iterable[str]) -> list[JudgmentScores]:
         """Returns these trials' last judgments by each version of the judge, in order of trial id."""
-        query = f"""SELECT {", ".join(JudgmentScores._fields)} FROM current_judgments
-            WHERE trial_at IN (SELECT at FROM {_WITH_IDS}) AND judge = ?2"""
-        return sorted(map(JudgmentScores._make, self.rows(query, json.dumps(sorted(trials)), judge)))
+        columns = ", ".join(f"judged.{column}" for column in JudgmentScores._fields[1:])
+        query = f"""SELECT trials.id, {columns} FROM {_WITH_IDS}
+            CROSS JOIN current_judgments AS judged ON trial_at = trials.at AND judge = ?2"""
+        return sorted(map(JudgmentScores._make, self.rows(query, json.dumps(sorted(set(trials))), judge)))
 
     def first_scored(self, judge: JudgeApplied, count: int, before: str | None) -> list[str]:
         """Returns the lowest ids of the trials that the judge has scored."""

@@ -10,7 +10,7 @@ from hemra.store.blobs import BlobReader
 from hemra.store.log import LogReader, StoreError
 from hemra.store.records import Blob, Pruned, Record
 
-from .schema import INDEX_VERSION, SCHEMA, Indexer
+from .schema import INDEX_VERSION, SCHEMA, Indexer, blob_key
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -83,17 +83,17 @@ class Index:
         return record
 
     def has_blob(self, sha256: str) -> bool:
-        return self.row("SELECT 1 FROM blobs WHERE sha256 = ?", sha256) is not None
+        return self.row("SELECT 1 FROM blobs WHERE key = ?", blob_key(sha256)) is not None
 
     def blob_size(self, *pieces: str) -> int:
-        return sum(self.row("SELECT size FROM blobs WHERE sha256 = ?", sha256)[0] for sha256 in pieces)
+        return sum(self.row("SELECT size FROM blobs WHERE key = ?", blob_key(sha256))[0] for sha256 in pieces)
 
     def blob(self, *pieces: str) -> bytes:
         """Returns a body, joined from the stored pieces that have these hashes."""
         return b"".join(map(BlobReader(self.stored_blob, self.log.path.parent).read, pieces))
 
     def stored_blob(self, sha256: str) -> Blob:
-        if (row := self.row("SELECT at FROM blobs WHERE sha256 = ?", sha256)) is None:
+        if (row := self.row("SELECT at FROM blobs WHERE key = ?", blob_key(sha256))) is None:
             raise StoreError(f"{self.log.path}: the body {sha256[:12]} was pruned")
         return self.record(row[0], Blob)
 

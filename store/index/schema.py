@@ -1,5 +1,6 @@
 """The tables of an index, and what each kind of record puts in them."""
 
+import hashlib
 import json
 import sqlite3
 from typing import Any, assert_never
@@ -34,21 +35,22 @@ from hemra.store.records import (
 )
 
 # The version is part of the file's name, so a change of tables needs no migration.
-INDEX_VERSION = 22
+INDEX_VERSION = 23
 
 # The `measures` column is a JSON array of row numbers in the `measures` table. `scores` is a JSON array of the values.
 _VERDICT = "flagged INTEGER, cut INTEGER, measures TEXT, scores TEXT"
 
-# `at` is always a record's offset in the log.
+# `at` is always a record's offset in the log. Each table and index takes at least a page, and WITHOUT ROWID saves the
+# index of a key that is not an integer.
 _TABLES = {
     "position": "(log BLOB, end INTEGER)",
-    "blobs": "(sha256 TEXT PRIMARY KEY, at INTEGER, size INTEGER) WITHOUT ROWID",
+    "blobs": "(key BLOB PRIMARY KEY, at INTEGER, size INTEGER) WITHOUT ROWID",
     "bases": "(trial TEXT, at INTEGER, sha256 TEXT, PRIMARY KEY (trial, at)) WITHOUT ROWID",
     "pruned": "(at INTEGER PRIMARY KEY)",
-    "jobs": "(folder TEXT PRIMARY KEY, added REAL)",
-    "expected": "(folder TEXT PRIMARY KEY, trials INTEGER)",
+    "jobs": "(folder TEXT PRIMARY KEY, added REAL) WITHOUT ROWID",
+    "expected": "(folder TEXT PRIMARY KEY, trials INTEGER) WITHOUT ROWID",
     "samples": "(at INTEGER PRIMARY KEY)",
-    "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER)",
+    "judges": "(name TEXT PRIMARY KEY, fingerprint TEXT, at INTEGER) WITHOUT ROWID",
     # These two tables give each distinct value a number, in order of first appearance. A value is a JSON array.
     "setups": "(number INTEGER PRIMARY KEY, setup TEXT UNIQUE)",
     "measures": "(number INTEGER PRIMARY KEY, measure TEXT UNIQUE, kind TEXT AS (json_extract(measure, '$[0]')))",
@@ -60,20 +62,23 @@ _TABLES = {
         cost REAL, input_tokens REAL, output_tokens REAL, seconds REAL, started REAL,
         folder TEXT UNIQUE, stamp TEXT, dataset TEXT, agent TEXT, model TEXT, setup TEXT,
         PRIMARY KEY (setup_id, short_task, has_full_task, task, name, at)) WITHOUT ROWID""",
+    # The last offset of each trial, even one that was withdrawn or replaced, because its judgments count again if it
+    # returns. A trial that is judged before it has a record gets the offset of its first judgment.
+    "trial_offsets": "(trial TEXT PRIMARY KEY, trial_at INTEGER) WITHOUT ROWID",
     # A metadata value is JSON.
     "trial_metadata": "(key TEXT, trial_at INTEGER, value TEXT, PRIMARY KEY (key, trial_at)) WITHOUT ROWID",
     "task_metadata": """(key TEXT, source TEXT, task_name TEXT, value TEXT,
         PRIMARY KEY (key, source, task_name)) WITHOUT ROWID""",
     "described_tasks": "(source TEXT, task_name TEXT, at INTEGER, PRIMARY KEY (source, task_name)) WITHOUT ROWID",
     "documents": "(trial TEXT, read TEXT, at INTEGER, PRIMARY KEY (trial, read)) WITHOUT ROWID",
-    "attempts": """(attempt TEXT PRIMARY KEY, trial TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
-        status TEXT, cause TEXT, score REAL, at INTEGER) WITHOUT ROWID""",
+    "attempts": """(trial TEXT, attempt TEXT, fingerprint TEXT, digest TEXT, limits TEXT,
+        status TEXT, cause TEXT, score REAL, at INTEGER, PRIMARY KEY (trial, attempt)) WITHOUT ROWID""",
     # Each trial's last judgment by each version of a judge. The key starts with the trial's offset, and not with its
     # random id, so that a join with many trials reads pages that are close together.
-    "current_judgments": f"""(trial_at INTEGER, judge TEXT, fingerprint TEXT, trial TEXT,
+    "current_judgments": f"""(trial_at INTEGER, judge TEXT, fingerprint TEXT,
         status TEXT, cause TEXT, score REAL, {_VERDICT}, material INTEGER, answer_size INTEGER, has_votes INTEGER,
         at INTEGER, stamp TEXT, attempt TEXT, citations INTEGER, citations_found INTEGER,
-        PRIMARY KEY (trial_at, judge, fingerprint, trial)) WITHOUT ROWID""",
+        PRIMARY KEY (trial_at, judge, fingerprint)) WITHOUT ROWID""",
     "batch_lines": "(id TEXT PRIMARY KEY, at INTEGER, size INTEGER, provider TEXT, base_url TEXT, key_name TEXT, "
     "path TEXT, batch TEXT)",
     "open_batches": "(id TEXT PRIMARY KEY, remote_id TEXT, at INTEGER)",
@@ -85,17 +90,20 @@ SCHEMA = (
     *(f"CREATE TABLE IF NOT EXISTS {name} {shape}" for name, shape in _TABLES.items()),
     # Unlike a UNIQUE column, this index gives a trial's offset without a read of the table.
     "CREATE UNIQUE INDEX IF NOT EXISTS trials_by_id ON trials (id)",
-    "CREATE INDEX IF NOT EXISTS attempts_by_trial ON attempts (trial)",
     "CREATE INDEX IF NOT EXISTS metadata_by_task ON task_metadata (source, task_name)",
     "CREATE INDEX IF NOT EXISTS lines_by_batch ON batch_lines (batch, at)",
     "CREATE INDEX IF NOT EXISTS calls_by_attempt ON calls (attempt)",
-    "CREATE UNIQUE INDEX IF NOT EXISTS judgments_by_trial ON current_judgments (trial, judge, fingerprint)",
 )
 
 
 def short_task(task: str) -> str:
     """Returns the last part of a task's name. A trial that failed early records only this part."""
     return task.rpartition("/")[2]
+
+
+def blob_key(sha256: str) -> bytes:
+    """Returns a blob's key in the index. It is a quarter as long as the hash, and still too long to collide."""
+    return hashlib.blake2b(sha256.encode(), digest_size=16).digest()
 
 
 class Indexer:
@@ -138,7 +146,7 @@ class Indexer:
                 self._add_batch_record(at, record)
             case Trial():
                 self._put_trial(at, record)
-                self._database.execute("UPDATE current_judgments SET trial_at = ? WHERE trial = ?", (at, record.id))
+                self._move_judgments(record.id, at)
                 self._put_metadata("trial_metadata", record.metadata, at)
             case TaskMetadata():
                 owner = (record.source, record.task)
@@ -152,12 +160,13 @@ class Indexer:
             case Judgment():
                 self._put(
                     "attempts",
-                    *(record.attempt, record.trial, record.fingerprint, record.digest, record.limits),
+                    *(record.trial, record.attempt, record.fingerprint, record.digest, record.limits),
                     *(record.status, record.cause, record.score, at),
                 )
                 self._make_current(record, at, record)
             case Reused():
-                (judged_at,) = self._row("SELECT at FROM attempts WHERE attempt = ?", record.attempt)
+                query = "SELECT at FROM attempts WHERE trial = ? AND attempt = ?"
+                (judged_at,) = self._row(query, record.trial, record.attempt)
                 judgment = self._log.read(judged_at)
                 assert isinstance(judgment, Judgment)
                 self._make_current(record, judged_at, judgment)
@@ -176,9 +185,9 @@ class Indexer:
 
     def _put_blob(self, at: int, blob: Blob) -> None:
         if (size := blob.size) is None:
-            before = self._row("SELECT size FROM blobs WHERE sha256 = ?", blob.after)[0] if blob.after else 0
+            before = self._row("SELECT size FROM blobs WHERE key = ?", blob_key(blob.after))[0] if blob.after else 0
             size = before + len(blob.data)
-        self._put("blobs", blob.sha256, at, size)
+        self._put("blobs", blob_key(blob.sha256), at, size)
         if blob.base_of:
             self._put("bases", blob.base_of, at, blob.sha256)
 
@@ -219,18 +228,28 @@ class Indexer:
             *(trial.folder, trial.stamp, *setup),
         )
 
+    def _move_judgments(self, trial: str, at: int) -> None:
+        if before := self._offset_of(trial):
+            self._database.execute("UPDATE current_judgments SET trial_at = ? WHERE trial_at = ?", (at, before))
+        self._put("trial_offsets", trial, at)
+
+    def _offset_of(self, trial: str) -> int | None:
+        row = self._row("SELECT trial_at FROM trial_offsets WHERE trial = ?", trial)
+        return row[0] if row else None
+
     def _put_metadata(self, table: str, metadata: Metadata, *owner: object) -> None:
         for key, value in flattened(metadata).items():
             self._put(table, key, *owner, msgspec.json.encode(value).decode())
 
     def _make_current(self, record: Judgment | Reused, at: int, judgment: Judgment) -> None:
-        (trial_at,) = self._row("SELECT at FROM trials WHERE id = ?", record.trial) or (0,)
+        if (trial_at := self._offset_of(record.trial)) is None:
+            self._put("trial_offsets", record.trial, trial_at := at)
         criteria, outcome = judgment.criteria, judgment.outcome
         # Count the votes' citations if there are any, because the criterion only repeats those of one vote.
         cited = [citation for one in criteria for vote in one.votes or (one,) for citation in vote.citations]
         self._put(
             "current_judgments",
-            *(trial_at, record.judge, record.fingerprint, record.trial),
+            *(trial_at, record.judge, record.fingerprint),
             *(judgment.status, judgment.cause, judgment.score),
             *(any(criterion.flagged for criterion in criteria), is_on_cut_evidence(judgment)),
             *self._measures_and_scores(outcome.rewards if isinstance(outcome, Scored) else {}, criteria),

@@ -17,10 +17,10 @@ from .draft import draft_beside
 
 _DOCUMENTS = "SELECT documents.at FROM documents JOIN trials ON id = trial"
 # A trial shows an earlier version's verdict until the judge's current version has judged it.
-_SHOWN_JUDGMENTS = """SELECT judged.at FROM current_judgments AS judged JOIN trials ON id = trial
+_SHOWN_JUDGMENTS = """SELECT judged.at FROM current_judgments AS judged JOIN trials ON trials.at = trial_at
     JOIN judges ON judges.name = judge WHERE judged.fingerprint = judges.fingerprint OR NOT EXISTS (
         SELECT 1 FROM current_judgments AS newer
-        WHERE (newer.trial, newer.judge, newer.fingerprint) = (judged.trial, judged.judge, judges.fingerprint))"""
+        WHERE (newer.trial_at, newer.judge, newer.fingerprint) = (judged.trial_at, judged.judge, judges.fingerprint))"""
 # A call in a batch is needed until its judgment has a score: it may still be submitted, or its reply may be used.
 _UNUSED_BATCH_LINES = """SELECT calls.at, ended_at FROM batch_lines JOIN calls USING (id)
     WHERE outcome IS NULL OR attempt NOT IN (SELECT attempt FROM attempts WHERE status = 'scored')"""

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 from hemra.common.compression import decompress
+from hemra.store.log import FIRST_RECORD
+from hemra.store.records import Blob
 from hemra.store.run import StoredRun
 
 from .provider import KEY
@@ -90,13 +92,13 @@ class Project:
         return row["judges"][judge]
 
     def stored_bytes(self):
-        """All that the store holds, with compressed bodies, judgments and files in plain form too."""
+        """All that the store holds, with compressed bodies, records and files in plain form too."""
         files = [path for path in self.store.rglob("*") if path.is_file()]
         found = [decompress(path.read_bytes()) if path.suffix == ".zst" else path.read_bytes() for path in files]
         for log in (path for path in files if path.name == "events.log"):
             with StoredRun(log) as run:
-                found += [run.blob(sha256) for (sha256,) in run.rows("SELECT sha256 FROM blobs")]
-                found += [repr(run.log.read(at)).encode() for (at,) in run.rows("SELECT at FROM attempts")]
+                for *_, record in run.log.scan(FIRST_RECORD, run.log.size()):
+                    found.append(run.blob(record.sha256) if isinstance(record, Blob) else repr(record).encode())
         return b"".join(found)
 
 
