@@ -8,6 +8,7 @@ import anyio
 from hemra.common.channels import Inbox, Outbox, post
 from hemra.formats.providers.tiers import share_of_list_price
 from hemra.store.blob_writer import BlobWriter
+from hemra.store.differences import Alike
 from hemra.store.index.database import Index
 from hemra.store.journal import Entry
 from hemra.store.log import LogAppender
@@ -84,11 +85,10 @@ class LogWriter:
         if self._unsynced or self._unsynced_bytes > _LARGE_GROUP_BYTES:
             self._due.set()
 
-    def _new_records(self, entries: list[Entry]) -> Iterator[Record]:
-        for record in (record for entry in entries for record in self._blobs.prepare(entry.records)):
-            if isinstance(record, CallEnded) and record.counts:
-                self._ended.append(record)
-            yield record
+    def _new_records(self, entries: list[Entry]) -> Iterator[Record | Alike]:
+        for entry in entries:
+            self._ended += (record for record in entry.records if isinstance(record, CallEnded) and record.counts)
+            yield from self._blobs.prepare(entry.records)
 
     async def _sync_in_groups(self) -> None:
         """Syncs in a thread while writing continues, so that a model call never waits for the disk."""

@@ -1,6 +1,7 @@
 """Zstandard compression, optionally against a dictionary: any bytes that the data is likely to repeat."""
 
 import sys
+from functools import cached_property
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -10,6 +11,7 @@ else:
 ZstdError = zstd.ZstdError
 
 _SHORTEST_DICTIONARY = 8  # The library refuses a shorter dictionary.
+_USUAL_LEVEL = 3
 _Parameter = zstd.CompressionParameter
 _FASTEST: dict[int, int] = {_Parameter.compression_level: 1, _Parameter.checksum_flag: 1}
 # Reuse one compressor for short data, because creating one is relatively slow. The compressor is thread-safe.
@@ -24,6 +26,22 @@ def compress(data: bytes, dictionary: bytes = b"") -> bytes:
     bits = min(max((len(data) + len(dictionary)).bit_length(), 10), 26)
     options = _FASTEST | {_Parameter.window_log: bits, _Parameter.hash_log: min(bits - 3, 20)}
     return zstd.compress(data, options=options, zstd_dict=_as_prefix(dictionary))
+
+
+class DictionaryCompressor:
+    """Compresses many short pieces of data against one dictionary, which it prepares only once. It adds no checksum."""
+
+    def __init__(self, dictionary: bytes) -> None:
+        self._dictionary = dictionary
+
+    def compress(self, data: bytes) -> bytes:
+        if len(data) < _SHORT_BYTES and _SHORTEST_DICTIONARY <= len(self._dictionary) < _SHORT_BYTES:
+            return self._compressor.compress(data, self._compressor.FLUSH_FRAME)
+        return compress(data, self._dictionary)
+
+    @cached_property
+    def _compressor(self) -> zstd.ZstdCompressor:
+        return zstd.ZstdCompressor(_USUAL_LEVEL, zstd_dict=zstd.ZstdDict(self._dictionary, is_raw=True).as_digested_dict)
 
 
 def decompress(data: bytes, dictionary: bytes = b"", max_length: int = -1) -> bytes:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from hemra.formats.harbor import stored_trajectory
 
-from .blobs import BlobPacker, BlobReader, compressed
+from .blobs import BlobPacker, BlobReader, compressed, packed_reply
+from .differences import Alike, with_kind
 from .index.database import Index
 from .records import Blob, CallEnded, CallStarted, Record, StoredDocument, Trial
 
@@ -30,9 +31,11 @@ class BlobWriter:
         self._unindexed_bases: dict[str, list[str]] = {}
         self._unindexed_documents: dict[tuple[str, str], StoredDocument] = {}
         self._unsynced_files: list[Path] = []
+        self._callers: dict[str, str] = {}
+        """The name of the caller of each call that has not ended."""
         self._packer = BlobPacker(BlobReader(self._find, self._folder), self._bases_of)
 
-    def prepare(self, records: Sequence[Record]) -> Iterator[Record]:
+    def prepare(self, records: Sequence[Record]) -> Iterator[Record | Alike]:
         """Yields the records to append. A blob belongs to the call or the document that follows it."""
         for number, record in enumerate(records, 1):
             if isinstance(record, StoredDocument):  # Skip repeats: each judge of a trial sends the same document.
@@ -40,15 +43,24 @@ class BlobWriter:
                 if record != (self._unindexed_documents.get(key) or self._stored_document(*key)):
                     self._unindexed_documents[key] = record
                     yield record
+            elif isinstance(record, CallStarted) and self._compresses:
+                self._callers[record.id] = record.caller.name
+                yield with_kind(record)
+            elif isinstance(record, CallEnded) and self._compresses:
+                self._callers.pop(record.id, None)
+                yield with_kind(record)
             elif not isinstance(record, Blob):
                 yield record
                 if isinstance(record, Trial) and record.folder.startswith(str(self._folder)):
                     yield from map(self._noted, self._imported(record))
             elif not self._has(record.sha256):
                 owner = records[number] if number < len(records) else None
-                for stored in self._packed(record, owner):
+                for item in self._packed(record, owner):
+                    stored = item.record if isinstance(item, Alike) else item
+                    assert isinstance(stored, Blob)
                     if stored.sha256 == record.sha256 or not self._has(stored.sha256):
-                        yield self._noted(stored)
+                        self._noted(stored)
+                        yield item
 
     def take_unsynced_files(self) -> list[Path]:
         """Returns the files that new records refer to. They must reach the disk with those records."""
@@ -66,7 +78,7 @@ class BlobWriter:
         documents = self._unindexed_documents.items()
         self._unindexed_documents = {key: own for key, own in documents if own is not indexed.documents.get(key)}
 
-    def _packed(self, plain: Blob, owner: Record | None) -> Iterator[Blob]:
+    def _packed(self, plain: Blob, owner: Record | None) -> Iterator[Blob | Alike]:
         if not self._compresses:
             yield plain
         elif isinstance(owner, CallStarted) and owner.caller.trial:
@@ -74,7 +86,7 @@ class BlobWriter:
         elif isinstance(owner, StoredDocument):
             yield from self._packer.pack(plain, owner.trial, None)
         elif isinstance(owner, CallEnded) and owner.outcome == "answered":
-            yield self._packer.pack_reply(plain)
+            yield packed_reply(plain, self._callers.get(owner.id))
         else:
             yield compressed(plain)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from hemra.common.compression import compress, decompress
 from hemra.formats.harbor import stored_trajectory
 
+from .differences import Alike
 from .log import StoreError
 from .records import Blob, blob
 
@@ -66,11 +67,13 @@ class BlobPacker:
         self._bases_of = bases_of
         self._endings: dict[str, str] = {}
         """For each caller: the hash of one request's end. That end holds the rubric, which later requests repeat."""
-        self._first_reply: Blob | None = None
 
-    def pack(self, plain: Blob, trial: str, caller: str | None) -> Iterator[Blob]:
+    def pack(self, plain: Blob, trial: str, caller: str | None) -> Iterator[Blob | Alike]:
         """Yields the records that hold the body. The caller must store each one before it asks for the next."""
         body = plain.data
+        if len(body) < _LONG_BYTES and caller is not None:
+            yield Alike(plain, ("short request", caller))
+            return
         if len(body) < _LONG_BYTES or plain.after:
             yield compressed(plain)
             return
@@ -93,17 +96,7 @@ class BlobPacker:
                 self._endings[caller] = ending.sha256
             packed.dictionary = (self._endings[caller],)
         packed.data = compress(rest, b"".join(map(self._reader.read_base, packed.dictionary)))
-        yield packed
-
-    def pack_reply(self, plain: Blob) -> Blob:
-        """Compresses a reply against the first one. Much of a reply is fields that the provider always sends."""
-        if len(plain.data) >= _LONG_BYTES or plain.after:
-            return compressed(plain)
-        if (first := self._first_reply) is None:
-            self._first_reply = plain
-            return compressed(plain)
-        data = compress(plain.data, first.data)
-        return Blob(sha256=plain.sha256, data=data, size=len(plain.data), dictionary=(first.sha256,))
+        yield packed if len(rest) >= _LONG_BYTES or caller is None else Alike(packed, ("request", caller))
 
     def _fitting(self, bases: Iterable[str]) -> Iterator[str]:
         room = _DICTIONARY_BYTES
@@ -111,6 +104,11 @@ class BlobPacker:
             if (room := room - len(self._reader.read_base(sha256))) < 0:
                 return
             yield sha256
+
+
+def packed_reply(plain: Blob, caller: str | None) -> Blob | Alike:
+    """Returns a reply's record. Much of a short reply is the provider's fields and the names of the judge's criteria."""
+    return Alike(plain, ("reply", caller)) if len(plain.data) < _LONG_BYTES else compressed(plain)
 
 
 def compressed(plain: Blob) -> Blob:

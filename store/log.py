@@ -13,10 +13,11 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from hemra.common.compression import compress, decompress
+from hemra.common.compression import decompress
 from hemra.common.errors import HemraError, InputError
 
-from .records import Judgment, Record
+from .differences import Alike, Bases, Difference
+from .records import Record
 
 FORMAT_VERSION = 2
 
@@ -33,15 +34,6 @@ _REWRITTEN = b"pruned"  # The id of a log that replaced another ends with this.
 _ENCODER = msgspec.msgpack.Encoder()
 
 R = TypeVar("R")
-
-
-class _Difference(msgspec.Struct, tag="Difference"):
-    """A record that is compressed against an earlier one. Judgments by one judge repeat its criteria and its models."""
-
-    base: int
-    """The offset of the earlier record."""
-    size: int
-    data: bytes
 
 
 class StoreError(HemraError):
@@ -136,7 +128,7 @@ class Reader(Generic[R]):
     def _decode(self, payload: bytes, offset: int) -> R:
         try:
             record = self.decoder.decode(payload)
-            if isinstance(record, _Difference):
+            if isinstance(record, Difference):
                 return self.decoder.decode(decompress(record.data, self._payload(record.base), record.size))
             return record
         except ValueError as error:
@@ -151,7 +143,7 @@ class Reader(Generic[R]):
 class LogReader(Reader[Record]):
     """Reads the log of a run or of the gateway's calls."""
 
-    decoder = msgspec.msgpack.Decoder[Record](Record | _Difference)
+    decoder = msgspec.msgpack.Decoder[Record](Record | Difference)
 
 
 class _RawReader(Reader[msgspec.Raw]):
@@ -167,8 +159,7 @@ class LogAppender:
         """If `wait` is true, waits for the lock. Use that for a log whose writers hold the lock only briefly."""
         self.path = path
         self._is_upgraded = self._is_tail_dropped = False
-        self._bases: dict[tuple[str, str], tuple[int, bytes]] = {}
-        """The offset and the payload of the first judgment that this appender wrote, by fingerprint and status."""
+        self._bases = Bases()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._lock = take_lock(path.with_suffix(".lock"), wait)
@@ -196,33 +187,32 @@ class LogAppender:
         os.ftruncate(self._descriptor, end)
         self._is_tail_dropped = True
 
-    def append(self, records: Iterable[msgspec.Struct]) -> int:
+    def append(self, records: Iterable[msgspec.Struct | Alike]) -> int:
         """Appends the records, and returns the number of bytes written."""
         if not self._is_tail_dropped:  # A new record after a partly written one would make the log unreadable.
             self._find_and_drop_tail()
         if not self._is_upgraded:
             self._upgrade()
+        try:
+            return self._write_records(records)
+        except BaseException:
+            self._bases.clear()  # Some of them may not have been written.
+            raise
+
+    def _write_records(self, records: Iterable[msgspec.Struct | Alike]) -> int:
         unwritten = bytearray()
-        written = 0
-        bases = self._bases.copy()  # Keep new bases only if the write succeeds.
+        written, end = 0, os.lseek(self._descriptor, 0, os.SEEK_END)
         for record in records:
             start = len(unwritten)
-            if isinstance(record, Judgment):
-                kind, encoded = (record.fingerprint, record.status), _ENCODER.encode(record)
-                if base := bases.get(kind):
-                    record = _Difference(base[0], len(encoded), compress(encoded, base[1]))
-                else:
-                    bases[kind] = os.fstat(self._descriptor).st_size + start, encoded
-            _ENCODER.encode_into(record, unwritten, start + _FRAME.size)
+            stored = self._bases.stored_form(record, end + written + start)
+            _ENCODER.encode_into(stored, unwritten, start + _FRAME.size)
             with memoryview(unwritten)[start + _FRAME.size :] as payload:
                 sized = _SIZED.pack(len(payload), zlib.crc32(payload))
             unwritten[start : start + _FRAME.size] = sized + zlib.crc32(sized).to_bytes(4)
             if len(unwritten) > _WRITE_BYTES:
                 written += self._write(unwritten)
                 unwritten = bytearray()
-        written += self._write(unwritten)
-        self._bases = bases
-        return written
+        return written + self._write(unwritten)
 
     def forget_cached(self, end: int) -> None:
         """Lets the system reuse the memory that holds the file up to `end`."""

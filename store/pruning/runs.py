@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hemra.formats.harbor import stored_trajectory
 from hemra.store.blobs import compressed
+from hemra.store.differences import with_kind
 from hemra.store.log import FIRST_RECORD, LogAppender
 from hemra.store.records import Blob, CallEnded, CallStarted, Judgment, Pruned, Record, StoredDocument
 from hemra.store.run import StoredRun
@@ -36,7 +37,7 @@ def prune_run(store: Store, name: str) -> int:
             with store.open(name) as run:
                 whole = _bodies_of_batches(run)
                 kept = whole | _evidence_in_use(run)
-                draft.log.append(_kept_records(run, kept, whole))
+                draft.log.append(map(with_kind, _kept_records(run, kept, whole)))
             remove_search_index(path.parent)  # Do it first, so that a crash cannot leave pruned text in the index.
             draft.replace(log)
         _remove_unused_trajectories(path.parent, kept)
@@ -66,13 +67,13 @@ def _bodies_of_batches(run: StoredRun) -> set[str]:
 
 
 def _kept_records(run: StoredRun, kept: set[str], whole: set[str]) -> Iterator[Record]:
-    """Yields the new log's records. Blobs in `whole` are copied unchanged. Other kept blobs become self-contained."""
+    """Yields the new log's records. Blobs in `whole` keep their bases. Other kept blobs become self-contained."""
     for _, _, record in run.log.scan(FIRST_RECORD, run.log.size()):
         if not isinstance(record, Blob):
             if not isinstance(record, Pruned):
                 yield record
         elif record.sha256 in whole or (record.sha256 in kept and record.size and _stands_alone(record)):
-            yield record
+            yield record if record.size else compressed(record)
         elif record.sha256 in kept:
             yield compressed(Blob(sha256=record.sha256, data=run.blob(record.sha256)))
     yield Pruned(at=time.time())
