@@ -10,7 +10,7 @@ from scipy import stats
 
 from hemra.analysis.stats.agreement import agreement, krippendorff_alpha, spearman
 from hemra.analysis.stats.inference import prediction_powered
-from support.estimates import across_tasks
+from support.estimates import across_many_tasks
 from support.peers import peer_environment
 
 ORACLES = """
@@ -92,11 +92,11 @@ JUDGES = {"lenient and noisy": passes(0.4, 0.05), "rarely wrong": passes(0.15, 0
 @pytest.mark.parametrize("judge", JUDGES)
 def test_the_corrected_interval_covers_the_truth_where_a_biased_judges_own_does_not(judge, labelled):
     chance, covered, widths = np.random.default_rng(0), [], []
-    for _ in range(2000):
-        a, b, judged_a, judged_b = JUDGES[judge](chance, 400)
-        said = judged_b - judged_a
-        corrected, _ = prediction_powered((b - a)[:labelled], said[:labelled], said[labelled:], 1)
-        plain, alone = across_tasks(judged_a, judged_b, 1), across_tasks(a[:labelled], b[:labelled], 1)
+    a, b, judged_a, judged_b = np.stack([JUDGES[judge](chance, 400) for _ in range(2000)], axis=1)
+    by_judge = across_many_tasks(judged_a, judged_b, 1)
+    by_labels = across_many_tasks(a[:, :labelled], b[:, :labelled], 1)
+    for truth, said, plain, alone in zip(b - a, judged_b - judged_a, by_judge, by_labels, strict=True):
+        corrected, _ = prediction_powered(truth[:labelled], said[:labelled], said[labelled:], 1)
         covered.append([one.low <= 0.05 <= one.high for one in (corrected, plain)])
         widths.append([one.high - one.low for one in (corrected, alone)])
     (corrected, plain), (narrow, wide) = np.mean(covered, axis=0), np.mean(widths, axis=0)
