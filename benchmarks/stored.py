@@ -14,10 +14,10 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from functools import partial
 from pathlib import Path
 
+from dashboard import dashboard
 from stores import JUDGE, Shape, run_name, write_store
 
 from hemra.analysis.runs.measure_names import measure_id
@@ -134,21 +134,8 @@ def peak_megabytes(command, env):
 
 
 def time_pages(store):
-    command = [HEMRA, "dashboard", "--listen", "127.0.0.1:0", "--store", store.root]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
-        origin = server.stdout.readline().strip()
-
-        def fetch(page):
-            for name in (A, B):
-                os.utime(store.log_path(name))
-            with urllib.request.urlopen(origin + page) as reply:
-                assert b"</html>" in reply.read()
-            return ""
-
-        try:
-            return {f"page: {name}": best(partial(fetch, page)) for name, page in pages(store).items()}
-        finally:
-            server.terminate()
+    with dashboard(store) as server:
+        return {f"page: {name}": best(partial(server.fetch, page)) for name, page in pages(store).items()}
 
 
 def measure(shape):

@@ -42,6 +42,7 @@ class Shape(NamedTuple):
     """Whether each task has criteria of its own."""
     trajectory_bytes: int = 0
     files: int = 0
+    judges: tuple[str, ...] = (JUDGE,)
 
     def described(self, task):
         own = f" in task {task}" if self.is_per_task else ""
@@ -57,10 +58,11 @@ def write_store(store, shape):
     evidence = _Evidence(store.root.parent / "trial", shape)
     rubrics = map(shape.described, range(shape.tasks if shape.is_per_task else 1))
     scales = [Scale(name, description, _YES_OR_NO) for rubric in rubrics for name, description in rubric.items()]
-    judge = {"name": JUDGE, "fingerprint": "0", "description": "", "reads": ["output"], "models": [MODEL]}
+    judge = {"fingerprint": "0", "description": "", "reads": ["output"], "models": [MODEL], "score_range": (0, 1)}
+    judges = [JudgeApplied(name=name, **judge, datasets=None, scales=scales) for name in shape.judges]
     for number in range(shape.runs):
         chance, log = random.Random(number), LogAppender(store.log_path(run_name(number)))
-        log.append([JudgeApplied(**judge, datasets=None, score_range=(0, 1), scales=scales), *evidence.blobs])
+        log.append([*judges, *evidence.blobs])
         for task in range(shape.tasks):
             for attempt in range(shape.attempts):
                 log.append(_records(shape, evidence, task, attempt, 0.6 + 0.02 * (number % 8), chance))
@@ -115,14 +117,16 @@ def _records(shape, evidence, task, attempt, skill, chance):
     which["metadata"] = {"kind": f"kind-{task % 10}"}
     yield Trial(**which, **who, **spent, status="scored", rewards=rewards, dataset_criteria=criteria)
     call = {"provider": "openai", "path": "/v1/chat/completions", "model": MODEL, "request": evidence.request.sha256}
-    yield CallStarted(id=own, at=0, caller=Caller(JUDGE, own, own), **call)
     usage = Usage(input=2000, output=100)
-    yield CallEnded(id=own, outcome="answered", reply=evidence.output.sha256, usage=usage, cost=0.01)
     yield StoredDocument(trial=own, read="output", sha256=evidence.output.sha256)
-    rewards, criteria = judged()
-    verdict = {"outcome": Scored(rewards), "criteria": criteria, "evidence": evidence.items}
-    if task and chance.random() < 0.01:
-        verdict = {"outcome": Failed("timeout", "no verdict in 600 s")}
-    yield Judgment(
-        attempt=own, trial=own, judge=JUDGE, fingerprint="0", digest=own, stamp=own, limits="", at=0, **verdict
-    )
+    for number, judge in enumerate(shape.judges):
+        key = f"{own}{number}"
+        yield CallStarted(id=key, at=0, caller=Caller(judge, own, key), **call)
+        yield CallEnded(id=key, outcome="answered", reply=evidence.output.sha256, usage=usage, cost=0.01)
+        rewards, criteria = judged()
+        verdict = {"outcome": Scored(rewards), "criteria": criteria, "evidence": evidence.items}
+        if task and chance.random() < 0.01:
+            verdict = {"outcome": Failed("timeout", "no verdict in 600 s")}
+        yield Judgment(
+            attempt=key, trial=own, judge=judge, fingerprint="0", digest=own, stamp=own, limits="", at=0, **verdict
+        )
