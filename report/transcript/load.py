@@ -45,7 +45,11 @@ class Transcript(NamedTuple):
 
 
 def load_transcript(
-    run: StoredRun, trial: Trial, redactor: Redactor, judgment: Judgment | None = None, folder: TrialFolder | None = None
+    run: StoredRun,
+    trial: Trial,
+    redactor: Redactor,
+    judgment: Judgment | None = None,
+    folder: TrialFolder | None = None,
 ) -> Transcript:
     """Loads a transcript. It prefers the copy that `judgment` was made from, because the citations refer to it.
 

@@ -64,7 +64,7 @@ class Document(NamedTuple):
     is_readable: bool = True
     base: bytes = b""
     """The bytes that the passages are stored as a difference from."""
-    files: FileStamps = {}
+    files: FileStamps | None = None
 
 
 class TrialVersions(NamedTuple):
