@@ -307,6 +307,6 @@ def _run_in_thread(work: Callable[[runs.RunCallbacks], _Result], display: _Progr
             interrupt.set()
     result = running.result()
     if result.stopped:
-        display.notify(f"Stopped: {result.stopped}. Finished work is kept: repeat the call to carry on.")
+        display.notify(f"Stopped: {result.stopped}. Finished work is kept: repeat the call to continue.")
     display.draw(is_last=True)
     return result

@@ -14,7 +14,7 @@ COMMANDS = {
     "judge": ("judge.commands:app", "Write, look at and try out the judges in ./judges."),
     "run": ("run:run", "Judge Harbor jobs or transcripts, or run tasks and judge them."),
     "compare": ("compare:compare", "Say which of two or more cells is better, with error bars."),
-    "history": ("history:history", "Show a score over nightly runs, and mark where it really moved."),
+    "history": ("history:history", "Show a score over nightly runs, and mark the changes that are not noise."),
     "report": ("report:report", "Write runs as one self-contained HTML file."),
     "dashboard": ("report:dashboard", "Browse runs, comparisons and verdicts."),
     "label": ("label:app", "Import and export your own labels for a judge's criteria."),

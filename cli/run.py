@@ -179,7 +179,7 @@ def run(
 def notify_if_stopped(stopped: str | None, interrupted: bool) -> None:
     if stopped or interrupted:
         why = f"Stopped: {stopped}" if stopped else "Interrupted"
-        notify(f"{why}.\nFinished work is kept: repeat the command to carry on.")
+        notify(f"{why}.\nFinished work is kept: repeat the command to continue.")
 
 
 def exit_code(result: "RunResult") -> int:

@@ -51,7 +51,7 @@ def search(
         nonlocal last_told
         if time.monotonic() - last_told > _PROGRESS_SECONDS:
             last_told = time.monotonic()
-            notify(f"Indexing {run}: {done:,} of {count(total, 'trial')}. If you stop, the next search carries on.")
+            notify(f"Indexing {run}: {done:,} of {count(total, 'trial')}. If you stop, the next search continues.")
 
     with Catalog(Store(store)) as catalog:
         result = searching.search(catalog, text, searching.SearchOptions(runs, where, limit, progress=progress))
