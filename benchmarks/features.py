@@ -138,7 +138,7 @@ def judging(timer, trials):
 def viewing(timer, steps):
     project = timer.project
     write_trial(project.folder / "long", "task", steps=atif_steps("Fix it.", timer.draw_turns(steps)))
-    project.judge(reads=["trajectory"], settings="max_part_chars = 200_000")
+    project.judge(reads=["trajectory"], options="max_part_chars = 200_000")
     timer.command("read in parts", "run long --judge quality", "run('long', judge='quality')")
     timer.command("show a trial", "show long task")
     with timer.store.open("long") as run:

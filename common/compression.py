@@ -41,7 +41,8 @@ class DictionaryCompressor:
 
     @cached_property
     def _compressor(self) -> zstd.ZstdCompressor:
-        return zstd.ZstdCompressor(_USUAL_LEVEL, zstd_dict=zstd.ZstdDict(self._dictionary, is_raw=True).as_digested_dict)
+        dictionary = zstd.ZstdDict(self._dictionary, is_raw=True)
+        return zstd.ZstdCompressor(_USUAL_LEVEL, zstd_dict=dictionary.as_digested_dict)
 
 
 def decompress(data: bytes, dictionary: bytes = b"", max_length: int = -1) -> bytes:

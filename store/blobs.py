@@ -107,7 +107,7 @@ class BlobPacker:
 
 
 def packed_reply(plain: Blob, caller: str | None) -> Blob | Alike:
-    """Returns a reply's record. Much of a short reply is the provider's fields and the names of the judge's criteria."""
+    """Returns a reply's record. Much of a short reply is the provider's fields and the names of the criteria."""
     return Alike(plain, ("reply", caller)) if len(plain.data) < _LONG_BYTES else compressed(plain)
 
 

@@ -218,6 +218,7 @@ def test_13_a_command_that_the_machine_killed_for_memory_has_no_score(after, is_
     assert MemoryKills(*after).machine_may_have_run_out(MemoryKills(3, 0)) == is_doubted
 
 
+@pytest.mark.docker
 def test_13_a_command_that_passes_the_default_memory_has_no_score(project):
     command = """python3 -c 'b"x" * (1100 << 20)'"""
     code_judge(project, "large", f"rk.command_succeeds({command!r})")

@@ -85,9 +85,10 @@ def test_a_run_carries_on_after_a_torn_tail_and_keeps_each_body_once(project):
     log.write_bytes(log.read_bytes()[:-20])
     project.run()
     assert [row["judges"]["quality"]["score"] for row in project.export().values()] == [1.0] * 3
-    stored = [record for _, record in records(log.read_bytes())]
-    assert sum(record["type"] in ("Judgment", "Difference") for record in stored) == 3
-    assert len([record for record in stored if record["type"] == "Blob"]) == len(("output", "request", "reply"))
+    with Store(project.store).open("strong") as run:
+        kinds = [type(record).__name__ for *_, record in run.log.scan(FIRST_RECORD, run.log.size())]
+    assert kinds.count("Judgment") == 3
+    assert kinds.count("Blob") == len(("output", "request", "reply"))
 
 
 def test_any_writer_drops_a_torn_tail_before_it_appends(store):

@@ -8,7 +8,7 @@ from hemra.common.verdicts import CriterionResult, Scored
 from hemra.store.blob_writer import BlobWriter
 from hemra.store.log import FIRST_RECORD, LogAppender, UnreadableLog
 from hemra.store.pruning.runs import prune_run
-from hemra.store.records import CallEnded, Judgment, StoredDocument, blob
+from hemra.store.records import Blob, CallEnded, Judgment, StoredDocument, blob
 from hemra.store.store import Store
 
 QUESTION = " ".join(f"Is rule {number**3} met?" for number in range(200))
@@ -87,4 +87,5 @@ def test_what_replies_share_is_stored_once(store, log):
             log.append(writer.prepare([reply, CallEnded(id="c", outcome="answered", reply=reply.sha256)]))
         run.catch_up()
         assert [run.blob(reply.sha256) for reply in replies] == [reply.data for reply in replies]
-        assert [len(run.stored_blob(reply.sha256).data) < 50 for reply in replies] == [False, True, True]
+    sizes = [end - start for start, end, record in scanned(store) if isinstance(record, Blob)]
+    assert [size < len(QUESTION) / 20 for size in sizes] == [False, True, True]
