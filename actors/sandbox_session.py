@@ -29,6 +29,8 @@ from hemra.common.sandbox_protocol import (
     ProcessorGranted,
     ProcessorWanted,
     PromptOutline,
+    Steps,
+    StepsWanted,
     TunnelData,
     Verdict,
     encode_frame,
@@ -51,6 +53,9 @@ from hemra.store.records import Caller
 from .processor_pool import Claim, ProcessorShare
 
 _FILES_FRAME_BYTES = 1 << 20
+
+_FromHost = ProcessorGranted | Steps
+"""The answers that do not come from the gateway."""
 
 
 class SessionResult(NamedTuple):
@@ -128,7 +133,7 @@ class SandboxSession:
         """
         settings = self._judge.settings
         calls, calls_inbox = anyio.create_memory_object_stream[ToGateway](1)
-        answers_outbox, answers = anyio.create_memory_object_stream[FromGateway | ProcessorGranted](1)
+        answers_outbox, answers = anyio.create_memory_object_stream[FromGateway | _FromHost](1)
         evidence, lost_secrets = evidence.for_code or evidence, evidence.lost_secrets
         folders = evidence.folders | ({RUBRIC} if self._rubric_files else set())
         token = f"hemra-{os.urandom(16).hex()}"
@@ -145,6 +150,7 @@ class SandboxSession:
                 planned,
                 self._stops_alone,
                 lines=lines,
+                shared_text=evidence.prompt_text,
             )
             verdict: Verdict | ProviderStop | None = None
             kind, is_lost = self._sandboxes.kind, False
@@ -155,9 +161,11 @@ class SandboxSession:
                     # slots, so a session that is still waiting for a free slot would never end.
                     await post(self._gateway, session)
                     kind = kind_of(stream, self._sandboxes)
-                    with answers_outbox.clone() as grants:
+                    with answers_outbox.clone() as own_answers:
                         frames = self._initial_frames(evidence, token, shared_with)
-                        verdict = await self._relay(stream, frames, evidence.rendered_steps, calls, answers, grants)
+                        verdict = await self._relay(
+                            stream, frames, evidence.rendered_steps, calls, answers, own_answers
+                        )
             except SandboxError as error:
                 if verdict is None:
                     answers_outbox.close()
@@ -178,8 +186,8 @@ class SandboxSession:
         initial_frames: Iterator[bytearray],
         steps: RenderedSteps | None,
         calls: Outbox[ToGateway],
-        answers: Inbox[FromGateway | ProcessorGranted],
-        grants: Outbox[ProcessorGranted],
+        answers: Inbox[FromGateway | _FromHost],
+        own_answers: Outbox[_FromHost],
     ) -> Verdict | ProviderStop:
         seconds = self._judge.settings.timeout_sec
         verdict = Verdict(Failed("timeout", f"no verdict in {seconds:g} s; timeout_sec in judge.toml sets that"))
@@ -193,7 +201,7 @@ class SandboxSession:
                 del frame  # Free it, because the judgment may wait a long time for its model.
             relay.start_soon(_send_answers, stream, answers, time_limit, errors)
             try:
-                verdict = await _receive_verdict(stream, steps, calls, grants, share, time_limit)
+                verdict = await _receive_verdict(stream, steps, calls, own_answers, share, time_limit)
             finally:
                 share.give_back()
             relay.cancel_scope.cancel()
@@ -216,7 +224,7 @@ class SandboxSession:
             size += len(file.data) + 100
         brief = msgspec.structs.replace(evidence.manifest, shared_with=list(shared_with))
         if steps := evidence.rendered_steps:
-            brief.rendered_steps, brief.shared_section = steps.blocks, steps.section
+            brief.shared_section = steps.section
         if self._rubric_has_secrets:
             brief = msgspec.structs.replace(brief, secrets=brief.secrets or [])
         settings = self._judge.settings
@@ -240,7 +248,7 @@ def _rubric_file(path: str, data: bytes) -> File:
 
 async def _send_answers(
     stream: Stream,
-    answers: Inbox[FromGateway | ProcessorGranted],
+    answers: Inbox[FromGateway | _FromHost],
     time_limit: _TimeLimit,
     errors: list[Failed | ProviderStop],
 ) -> None:
@@ -266,7 +274,7 @@ async def _receive_verdict(
     stream: Stream,
     steps: RenderedSteps | None,
     calls: Outbox[ToGateway],
-    grants: Outbox[ProcessorGranted],
+    own_answers: Outbox[_FromHost],
     share: ProcessorShare,
     time_limit: _TimeLimit,
 ) -> Verdict:
@@ -281,7 +289,12 @@ async def _receive_verdict(
                     time_limit.pause("processor")
                     await share.take()
                     time_limit.resume("processor")
-                    await grants.send(ProcessorGranted())
+                    await own_answers.send(ProcessorGranted())
+                    continue
+                if isinstance(message, StepsWanted):
+                    if steps is None:
+                        raise BadFrame("it asked for steps that the host does not keep")
+                    await own_answers.send(steps.encoded(message.numbers))
                     continue
                 if not isinstance(message, TunnelData) or message.data:
                     share.give_back()  # Release the processor while the judgment waits for a model.

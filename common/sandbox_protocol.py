@@ -2,7 +2,7 @@
 
 The host sends `Files` frames and then one `GradeRequest`. The guest sends any number of `ModelCall`s, each
 answered by a `ModelReply`, and then one `Verdict`. Before it runs code, it sends `ProcessorWanted` and waits for
-`ProcessorGranted`.
+`ProcessorGranted`. If the host keeps the trajectory, the guest may send `StepsWanted` and wait for `Steps`.
 """
 
 from typing import Annotated, Generic, TypeVar
@@ -54,10 +54,11 @@ class SharedSection(Struct, frozen=True):
     the gateway sees the call.
     """
 
-    parts: int
     digest: str
     size: int
     """The length of the JSON string in bytes."""
+    characters: int
+    """The size of the section's blocks, as a call's budget counts it."""
 
 
 class EvidenceManifest(Struct):
@@ -78,10 +79,8 @@ class EvidenceManifest(Struct):
     """None if the files are redacted. Otherwise, the values from the host's environment that the files contain."""
     shared_with: list[PromptOutline] = []
     """Other judges' prompts that were sent just before this judgment, or that wait for it to end."""
-    rendered_steps: bytes = b""
-    """The trajectory's steps as a list of `ContentBlock`s, if the host has rendered them. Then there is no file."""
     shared_section: SharedSection | None = None
-    """Describes the prompt section that the host rendered from those steps."""
+    """Set if the host has rendered the trajectory. Then the sandbox gets no file of it."""
 
 
 class GradeRequest(Struct, tag=True):
@@ -137,6 +136,19 @@ class ProcessorGranted(Struct, tag=True):
     """The guest may run code, until it next calls a model."""
 
 
+class StepsWanted(Struct, tag=True):
+    """The guest asks for steps of the trajectory that the host keeps. None means all of them."""
+
+    numbers: set[int] | None
+
+
+class Steps(Struct, tag=True):
+    """The host's answer to `StepsWanted`."""
+
+    blocks: bytes
+    """An encoded list of `ContentBlock`s."""
+
+
 class Verdict(Struct, tag=True):
     """The guest's last message: the result of grading."""
 
@@ -145,8 +157,8 @@ class Verdict(Struct, tag=True):
     evidence: list[EvidenceItem] = []
 
 
-FromHost = Files | GradeRequest | ModelReply | TunnelData | ProcessorGranted
-FromGuest = ModelCall | TunnelData | ProcessorWanted | Verdict
+FromHost = Files | GradeRequest | ModelReply | TunnelData | ProcessorGranted | Steps
+FromGuest = ModelCall | TunnelData | ProcessorWanted | StepsWanted | Verdict
 
 FROM_HOST = msgspec.msgpack.Decoder[FromHost](FromHost)
 FROM_GUEST = msgspec.msgpack.Decoder[FromGuest](FromGuest)

@@ -1,7 +1,8 @@
 """The steps that every call takes: the policy, the quota, the provider and the log."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -83,11 +84,14 @@ class CallHandler:
                 return result
 
     async def _answer_once(self, request: IncomingRequest, rules: Sequence[Rules]) -> CallResult:
-        admitted = admit(rules, self._models, request.path, self._providers.redactor.data(request.body))
+        admitted = self._admit(request.body, partial(admit, rules, self._models, request.path))
         if isinstance(admitted, Refused):
             return await self.refuse(request, admitted)
         outcome = await self._forward(self._priced(request, admitted))
         return await self.refuse(request, outcome) if isinstance(outcome, Refused) else outcome
+
+    def _admit(self, body: bytes, check: Callable[[bytes], Admitted | Refused]) -> Admitted | Refused:
+        return check(self._providers.redactor.data(body))
 
     async def refuse(self, request: IncomingRequest, refused: Refused) -> CallResult:
         message = self._providers.redactor.text(f"the gateway refused the call: {refused.field}: {refused.reason}")

@@ -49,6 +49,8 @@ class GradingContext(NamedTuple):
     """The folder that stands for `/`, in a sandbox that has no file system of its own."""
     has_default_memory: bool = False
     """True if the sandbox's limit on memory is HEMRA's default, and was not set by the judge's author."""
+    fetch_steps: Callable[[set[int] | None], bytes] | None = None
+    """Gets these steps, or all steps, from the host. It works only if the manifest has a `shared_section`."""
 
     def on_disk(self, path: str) -> str:
         """Returns where to open a path from `resolve`. Prompts and evidence lists show the path unchanged."""

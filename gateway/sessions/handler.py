@@ -21,7 +21,7 @@ from hemra.gateway.budget.quota import Quota, units
 from hemra.gateway.budget.run_budget import BudgetReservation
 from hemra.gateway.call import AdmittedCall, CallAttempt, CallResult, IncomingRequest
 from hemra.gateway.handler import CallHandler, Upstreams, charge, result_of
-from hemra.gateway.policy.admit import ANY_MODEL, Refused, admit, cap_output
+from hemra.gateway.policy.admit import ANY_MODEL, Admitted, Refused, admit, cap_output
 from hemra.gateway.upstream import flex
 from hemra.gateway.upstream.client import ProviderClient, ProviderStop
 from hemra.gateway.upstream.outage_gate import OutageTooLong
@@ -89,6 +89,11 @@ class SessionHandler(CallHandler):
         if request.sink and answer.failure:
             await self._send(answer.failure)
         return answer
+
+    def _admit(self, body: bytes, check: Callable[[bytes], Admitted | Refused]) -> Admitted | Refused:
+        if shared := self._session.shared_text:
+            return shared.admit(body, self._providers.redactor, check)
+        return super()._admit(body, check)
 
     async def _log_refusal(self, request: IncomingRequest, refused: Refused, detail: str) -> None:
         self._refusals += 1

@@ -7,6 +7,7 @@ from hemra.common.sandbox_protocol import ModelCall, ModelReply, TunnelData
 from hemra.common.verdicts import Failed
 from hemra.formats.judge.judge import Route
 from hemra.gateway.batch.lines import JudgmentLines
+from hemra.gateway.policy.shared_text import SharedText
 from hemra.gateway.upstream.client import ProviderStop
 from hemra.store.journal import Journal
 from hemra.store.records import Caller
@@ -43,3 +44,5 @@ class Session(NamedTuple):
     """If true, a `ProviderStop` is sent to this session's owner, and the other sessions continue."""
     lines: JudgmentLines | None = None
     """Set if the calls go through a provider's batch API. Only the gateway may use it until `answers` closes."""
+    shared_text: SharedText | None = None
+    """A long text that this sandbox's requests probably hold, as do those of the trial's other judges."""

@@ -21,8 +21,7 @@ def _checked(citation: Citation, shown: Sequence[ContentBlock]) -> Citation:
 
     A wrong step or path is corrected if only one place has the quote.
     """
-    cited = [block for block in shown if _is_cited(citation, block)]
-    places = _places(citation.quote, cited)[:1]
+    places = _cited_places(citation, shown)[:1]
     if not places:
         places = _places(citation.quote, shown)
         # Prefer steps if a step was cited, and files otherwise. The task and the last message can appear as both.
@@ -30,7 +29,15 @@ def _checked(citation: Citation, shown: Sequence[ContentBlock]) -> Citation:
     return replace(places[0], inherited=citation.inherited) if len(places) == 1 else replace(citation, found=False)
 
 
-def _is_cited(citation: Citation, block: ContentBlock) -> bool:
+def is_where_cited(citation: Citation, shown: Sequence[ContentBlock]) -> bool:
+    return bool(_cited_places(citation, shown))
+
+
+def _cited_places(citation: Citation, shown: Sequence[ContentBlock]) -> list[Citation]:
+    return _places(citation.quote, [block for block in shown if is_cited(citation, block)])
+
+
+def is_cited(citation: Citation, block: ContentBlock) -> bool:
     if citation.step is not None:
         return block.step == citation.step
     return f"/{block.path}".endswith(f"/{(citation.path or '').removeprefix('./')}")

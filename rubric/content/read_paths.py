@@ -7,7 +7,6 @@ from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from hemra.common.lenient_json import UnreadableFile
@@ -26,6 +25,7 @@ from hemra.formats.providers.images import MAX_IMAGES, NO_OTHER_MEDIA, NOT_AN_IM
 from hemra.formats.size_limits import MAX_SHOWN_BYTES, SizeLimit, typed_gaps
 from hemra.rubric.context import GradingContext
 
+from .host_steps import STAND_IN, fetch_blocks
 from .read_file import ContentBlock, left_out, read_file
 
 if TYPE_CHECKING:  # Import these modules late, because most rubrics read no trajectory.
@@ -36,7 +36,6 @@ TITLES = {
     EVIDENCE_PATHS["output"]: "the agent's last message",
 }
 TRAJECTORY_TITLE = "the trajectory: the agent's steps in order"
-_RENDERED_STEPS = msgspec.msgpack.Decoder(list[ContentBlock])
 
 
 class ContentReader:
@@ -56,9 +55,9 @@ class ContentReader:
             blocks: list[ContentBlock] = []
             if reason := self._link_problem(path):
                 blocks.append(left_out(path, reason, needed=is_trajectory))
-            elif path == EVIDENCE_PATHS["trajectory"] and (steps := self._manifest.rendered_steps):
-                blocks += [ContentBlock(path, TRAJECTORY_TITLE), *_RENDERED_STEPS.decode(steps)]
-                self._manifest.rendered_steps = b""  # Free this copy. The blocks are kept below.
+            elif path == EVIDENCE_PATHS["trajectory"] and self._manifest.shared_section:
+                # Do not use the host's text if the steps are redacted below, because that may change them.
+                blocks += [STAND_IN] if self._manifest.secrets is None else fetch_blocks(self._context)
             elif os.path.exists(self._on_disk(path)):
                 blocks += self._trajectory(path) if is_trajectory else self._files(path)
             elif not gaps:

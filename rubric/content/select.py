@@ -14,6 +14,7 @@ from hemra.formats.rewardkit.tree import RubricGroup
 from hemra.rubric.context import GradingContext
 
 from .fit_images import fit_images
+from .host_steps import STAND_IN, ContentWithStandIn
 from .read_file import ContentBlock
 from .read_paths import ContentReader
 from .truncate import CallContent
@@ -80,9 +81,9 @@ class ContentSelector:
             blocks.append(
                 replace(block, heading=f"reference solution, not the agent's: {block.heading}", is_work=False)
             )
-        # Do not use the section that the host rendered if the blocks were redacted here, because the texts may differ.
-        starts_with_steps = first == EVIDENCE_PATHS["trajectory"] and self._manifest.secrets is None
-        return CallContent(blocks, shared_section=self._manifest.shared_section if starts_with_steps else None)
+        if (section := self._manifest.shared_section) and STAND_IN in blocks:
+            return ContentWithStandIn(blocks, section, self._context)
+        return CallContent(blocks)
 
 
 def check_references(root: RubricGroup, context: GradingContext) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hemra.common.sandbox_protocol import SharedSection
-from hemra.common.verdicts import EvidenceItem, Failed
+from hemra.common.verdicts import Citation, EvidenceItem, Failed
 from hemra.formats.providers.images import Image
 
 from .read_file import ContentBlock
@@ -44,14 +44,19 @@ class TruncatedContent(NamedTuple):
 class CallContent:
     """The blocks that a call shows. Calls with the same files share one object, so the object can be a cache key."""
 
-    def __init__(
-        self, blocks: list[ContentBlock], *, is_part: bool = False, shared_section: SharedSection | None = None
-    ) -> None:
+    def __init__(self, blocks: list[ContentBlock], *, is_part: bool = False) -> None:
         self.blocks = blocks
         self.is_part = is_part
-        self.shared_section = shared_section
-        """Describes the first blocks, if the host has rendered them."""
+        self.shared_section: SharedSection | None = None
+        """Set if a block only stands for steps that the host keeps. Then use `in_full` to cut, split or render them."""
         self.size = size_of(blocks)
+
+    def in_full(self) -> "CallContent":
+        return self
+
+    def blocks_to_check(self, citations: Sequence[Citation]) -> list[ContentBlock]:
+        """Returns all the blocks that checking these citations needs."""
+        return self.blocks
 
     @cached_property
     def whole(self) -> TruncatedContent:

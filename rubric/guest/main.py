@@ -39,6 +39,7 @@ def serve(inward: int, outward: int, file_root: str = "") -> None:
             max_calls=request.max_calls,
             file_root=file_root,
             has_default_memory=request.has_default_memory,
+            fetch_steps=host.fetch_steps,
         )
         os.chdir(context.on_disk(WORKSPACE))
         if root.runs_code:

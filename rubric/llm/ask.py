@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from hemra.common.sandbox_protocol import MAX_REQUEST_BYTES, ModelCall, ModelReply, PromptOutline, SharedSection
+from hemra.common.sandbox_protocol import MAX_REQUEST_BYTES, ModelCall, ModelReply, PromptOutline
 from hemra.common.verdicts import EvidenceItem, Failed, Vote
 from hemra.formats.providers.dialects import DIALECTS
 from hemra.formats.providers.dialects.interface import Prompt, RequestOptions
@@ -16,6 +16,7 @@ from hemra.formats.providers.registry import CHAT_ENDPOINT, Api, provider_or_ope
 from hemra.formats.providers.truncation import Reading, left_no_room
 from hemra.formats.rewardkit.schema import Criterion
 from hemra.formats.rewardkit.tree import CriteriaFile
+from hemra.rubric.content.host_steps import STAND_IN
 from hemra.rubric.content.truncate import CallContent
 
 from .cache_marks import with_cache_marks
@@ -91,7 +92,7 @@ def ask(
     provider, name = split_model(model)
     path, api = CHAT_ENDPOINT if chat_only else provider_or_openai(provider).endpoint_for(name)
     wire = request_format(api, model, criteria)
-    rendered = _render(content, None if isinstance(wire, JevFormat) else content.shared_section)
+    rendered = _render(content.in_full() if isinstance(wire, JevFormat) else content)
     needed_tokens = shortest_reply(len(criteria))
     answers = 0
     output = ""
@@ -154,13 +155,16 @@ def _is_laid_out_alike(other: PromptOutline, request: JudgeRequest, content: Cal
 
 
 @lru_cache(4)
-def _render(content: CallContent, shared: SharedSection | None) -> RenderedEvidence:
-    return render_evidence(content.whole.parts, content.whole.sources, shared)
+def _render(content: CallContent) -> RenderedEvidence:
+    shared = content.shared_section if content.blocks[:1] == [STAND_IN] else None
+    rendered = render_evidence(content.whole.parts, content.whole.sources, shared)
+    # The host's text fits only if the steps are the first section, and nothing else is in that section.
+    return _render(content.in_full()) if content.shared_section and not rendered.shared_bytes else rendered
 
 
 def _whole_texts(prompt: Prompt, content: CallContent) -> Iterator[str]:
     """Yields the prompt's texts, including the shared section. That section is rendered only when iteration starts."""
-    yield from prompt._replace(evidence=[*_render(content, None).pieces, prompt.evidence[-1]]).texts
+    yield from prompt._replace(evidence=[*_render(content.in_full()).pieces, prompt.evidence[-1]]).texts
 
 
 def _truncated(reading: Reading) -> Failed:

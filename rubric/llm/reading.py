@@ -65,13 +65,15 @@ class Reading:
 
     def run(self, content: CallContent) -> Rounds[JudgeResponse]:
         try:
-            response = (yield from self._read_at_once(content)) or (yield from self._read_in_parts(content))
+            response = (yield from self._read_at_once(content)) or (yield from self._read_in_parts(content.in_full()))
         except _Stop as stop:
             response = stop.response
         response = response._replace(replies=self._replies, evidence=() if response.is_abandoned else self._evidence())
         if isinstance(response.votes, Failed) or self._shown is None:
             return response._replace(budget=None)
-        votes = [with_checked_citations(vote, self._shown.blocks) for vote in response.votes]
+        citations = [citation for vote in response.votes for citation in vote.citations]
+        blocks = content.blocks_to_check(citations) if self._shown is content.whole else self._shown.blocks
+        votes = [with_checked_citations(vote, blocks) for vote in response.votes]
         return response._replace(votes=votes, budget=self._budget)
 
     def _read_at_once(self, content: CallContent) -> Rounds[JudgeResponse | None]:
@@ -81,7 +83,7 @@ class Reading:
         """
         while (fits := content.size <= self._budget.characters) or self._request.judge.settings.kind == "jev":
             reason = f"{self._budget.reason}, and JEV writes no findings, so it cannot read in parts"
-            self._show(content.whole if fits else fit(content.blocks, self._budget.characters, reason))
+            self._show(content.whole if fits else fit(content.in_full().blocks, self._budget.characters, reason))
             assert self._shown
             sent = content if fits else CallContent(self._shown.blocks)
             (response,) = yield from self._round([self._ask(sent, self._budget, "")])

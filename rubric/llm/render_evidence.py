@@ -58,8 +58,8 @@ def render_evidence(
 
     A section's marker is a hash of the evidence up to the section's end, so that evidence cannot contain the marker.
 
-    `sources` gives the path that the rubric named for each part. `shared` describes the first parts, which the host has
-    already rendered. If they form one section, the result has a placeholder that the host replaces with their text.
+    `sources` gives the path that the rubric named for each part. `shared` describes steps that the host has rendered,
+    which the first part stands for. If that part is a whole section, the result has a placeholder for the host's text.
     """
     sizes = [len(content) if isinstance(content, str) else 0 for _, content in parts]
     stops = _section_stops(sizes, sources)
@@ -68,7 +68,7 @@ def render_evidence(
     digest = marker = ""
     shared_bytes = 0
     for start, stop in pairwise([0, *stops]):
-        if shared and (start, stop) == (0, shared.parts):
+        if shared and (start, stop) == (0, 1):
             digest, shared_bytes = shared.digest, shared.size
             pieces.append(msgspec.Raw(SHARED_TEXT))
         else:

@@ -17,6 +17,7 @@ from hemra.formats.harbor.result import step_folders
 from hemra.formats.harbor.trial_folder import EvidenceMissing, TrialFolder
 from hemra.formats.judge.judge import Judge
 from hemra.formats.size_limits import SizeLimit, limit_names
+from hemra.gateway.policy.shared_text import SharedText
 from hemra.rubric.llm.shared_steps import RenderedSteps
 from hemra.store.records import Blob, Record, StoredDocument, Trial
 
@@ -39,7 +40,8 @@ class Evidence:
             declared=[EVIDENCE_PATHS[read] for read in judge.reads], moved=dict(judge.paths)
         )
         self.rendered_steps: RenderedSteps | None = None
-        """If it is set, the sandbox gets this in place of the trajectory's file."""
+        """If it is set, the sandbox gets no file of the trajectory, and asks for the steps that it needs."""
+        self.prompt_text: SharedText | None = None
         self.lacks_images = False
         self.for_code: Evidence | None = None
         """The same evidence with its secrets not redacted.
@@ -221,7 +223,7 @@ def _collect(
     if "trajectory" in reads:
         evidence.add_images(shared.images or documents.images())
     if shared.rendered_steps and takes_rendered_steps(judge):
-        evidence.rendered_steps = shared.rendered_steps
+        evidence.rendered_steps, evidence.prompt_text = shared.rendered_steps, shared.prompt_text
     last_step = step_folders(trial.steps)[-1]
     if "workspace" in reads:
         source = RECORDED if folder.is_folder(f"{RECORDED}artifacts") else last_step

@@ -13,6 +13,7 @@ from hemra.common.secrets.redaction import MARK_START
 from hemra.formats.harbor.trial_folder import EvidenceMissing
 from hemra.formats.judge.judge import Judge
 from hemra.formats.size_limits import MAX_SHOWN_BYTES
+from hemra.gateway.policy.shared_text import SharedText
 from hemra.rubric.llm.shared_steps import RenderedSteps, render_steps
 
 from .documents import DOCUMENTS, Document, Documents
@@ -40,6 +41,8 @@ class SharedDocuments(NamedTuple):
     by_kind: dict[EvidenceKind, HashedDocument]
     images: TrajectoryImages | None = None
     rendered_steps: RenderedSteps | None = None
+    prompt_text: SharedText | None = None
+    """The text of the rendered steps, as the gateway checks it."""
 
 
 class SharedReading:
@@ -67,7 +70,8 @@ class SharedReading:
         if "trajectory" not in by_kind:
             return SharedDocuments(by_kind)
         renders = self._renders and len(by_kind["trajectory"].document.data) <= MAX_SHOWN_BYTES
-        return SharedDocuments(by_kind, documents.images(), _rendered_steps(documents) if renders else None)
+        images, steps = documents.images(), _rendered_steps(documents) if renders else None
+        return SharedDocuments(by_kind, images, steps, SharedText(steps.text) if steps else None)
 
 
 def takes_rendered_steps(judge: Judge) -> bool:
@@ -78,7 +82,7 @@ def takes_rendered_steps(judge: Judge) -> bool:
 
 
 def _rendered_steps(documents: Documents) -> RenderedSteps | None:
-    """Renders the steps. Returns None if the trajectory has media or is invalid: the sandbox handles those cases."""
+    """Returns None if the trajectory is short, has media or is invalid. The sandbox handles those cases."""
     with suppress(UnreadableFile, ValueError, RecursionError):
         trajectory = documents.decoded_trajectory()
         if not any(trajectory.media()):
