@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -149,7 +150,7 @@ def run(
             name=name,
             judges=judge,
             options=options,
-            callbacks=callbacks,
+            callbacks=callbacks._replace(prepare=lambda: import_module("hemra.report.html_report")),
         )
     report = None
     if any(run.cells for run in result.runs) and not result.interrupted:

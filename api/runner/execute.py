@@ -94,6 +94,7 @@ async def execute_plans(
             # Load the prices while waiting for the sandboxes to start, because a new run will need them.
             if not all(store.holds(plan.name) for plan in plans):
                 meanwhile.map(lambda model: listing(*split_model(model)), models)
+            meanwhile.submit(callbacks.prepare)
             sandboxes = await stack.enter_async_context(opening)
         _notify_sandboxes(judges, sandboxes, callbacks)
         tasks = None

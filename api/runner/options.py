@@ -77,6 +77,8 @@ class RunCallbacks(NamedTuple):
     """Returns true to stop the run. It is needed outside the main thread, where a run gets no signals."""
     waiting: Callable[[str, str | None], None] = lambda address, text: None
     """Called with a provider's address and a text that describes the wait. The text is None when the wait ends."""
+    prepare: Callable[[], object] = lambda: None
+    """Work for later, such as an import. A thread does it while the run waits for its sandboxes to start."""
 
     def stop_if_interrupted(self) -> None:
         """Stops the run if it was interrupted.

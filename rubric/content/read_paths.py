@@ -1,9 +1,9 @@
 """Reads a path that a rubric names into content blocks. It can be a file, a folder or a trajectory."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -45,8 +45,11 @@ class ContentReader:
         self._context = context
         self._manifest = context.manifest
         self._on_disk = context.on_disk
-        self._real = cache(os.path.realpath)
         self._read: dict[tuple[str, bool], list[ContentBlock]] = {}
+
+    @cached_property
+    def _real(self) -> Callable[[str], str]:
+        return cache(os.path.realpath)
 
     def blocks(self, named: str, *, is_trajectory: bool = False) -> list[ContentBlock]:
         path = self._context.resolve(named)
