@@ -1,7 +1,7 @@
 """Three library judges on long trajectories: `hemra run`, with a fresh local sandbox for each judgment, beside Inspect
 Scout's scan with three scanners, which has none.
 
-    .venv/bin/python benchmarks/headline.py [TRAJECTORIES] [--trials 200] [--kb 300] [--without-scout]
+    .venv/bin/python benchmarks/headline.py [TRAJECTORIES] [--trials 200] [--kb 300] [--cite] [--without-scout]
 
 TRAJECTORIES is a folder with real ATIF files at any depth, such as a Harbor job. Each trial gets a different random
 series of their steps. The default is the public samples, if they are beside this checkout, and otherwise made-up steps
@@ -112,13 +112,14 @@ def main():
     parser.add_argument("trajectories", type=Path, nargs="?")
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--kb", type=int, default=300, help="the size of each trajectory")
+    parser.add_argument("--cite", action="store_true", help="each verdict quotes a step, which HEMRA then checks")
     parser.add_argument("--without-scout", action="store_true")
     options = parser.parse_args()
     source = options.trajectories or SAMPLES / "trajectories"
     is_real = options.trajectories or source.is_dir()
     steps = real_steps(source) if is_real else made_up_steps()
     judgments = options.trials * len(LIBRARY_JUDGES)
-    with tempfile.TemporaryDirectory() as folder, instant_provider() as provider:
+    with tempfile.TemporaryDirectory() as folder, instant_provider(cites=options.cite) as provider:
         project = Project(Path(folder), provider)
         total = write_trials(project, steps, options.trials, options.kb * 1000)
         print(f"{options.trials} trajectories of {total // options.trials // 1000} KB", end=", ")

@@ -1,7 +1,7 @@
 """A provider that answers at once, for HEMRA and its peers alike. Standard library only, so that it also runs
 in a container. It prints its port, and `GET /` gives the number of calls so far.
 
-    python instant_provider.py [HOST [PORT [DELAY_SECONDS]]]
+    python instant_provider.py [HOST [PORT [DELAY_SECONDS [cites]]]]
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import sys
 EXPLANATION = "The answer follows from the evidence."
 # Inspect looks for the first line, and Scout for the second.
 PEERS_ANSWER = "GRADE: C\nANSWER: yes"
+STEP = re.compile(r"\n@@\w+ step (\d+): .*\n(?!@@)(\S.{20,80})")
 
 
 def fill(schema):
@@ -23,12 +24,19 @@ def fill(schema):
     return {"string": EXPLANATION, "array": []}.get(schema["type"], 1)
 
 
+def citations(request):
+    """Quotes a step from the middle of the trajectory."""
+    text = request["messages"][-1]["content"][0]["text"]
+    step, quote = STEP.search(text, len(text) // 2).groups()
+    return [{"step": int(step), "quote": quote}]
+
+
 def answer(request, schema):
     """A list of verdicts takes its criteria from the prompt. Any other shape has them in its schema."""
     if "verdicts" not in schema["properties"]:
         return fill(schema)
     asked = re.findall(r"^([\w-]+): (?:.*\n)+?Score: (.)", request["messages"][-1]["content"][-1]["text"], re.M)
-    entry = {"explanation": EXPLANATION, "citations": []}
+    entry = {"explanation": EXPLANATION, "citations": citations(request) if Connection.cites else []}
     return {
         "verdicts": [{"criterion": name, **entry, "score": "yes" if first == '"' else "1"} for name, first in asked]
     }
@@ -52,6 +60,7 @@ class Connection(asyncio.Protocol):
 
     calls = 0
     delay = 0.0
+    cites = False
 
     def connection_made(self, transport):
         self.transport = transport
@@ -75,8 +84,8 @@ class Connection(asyncio.Protocol):
             self.transport.write(reply)
 
 
-async def serve(host="127.0.0.1", port=0, delay=0):
-    Connection.delay = float(delay)
+async def serve(host="127.0.0.1", port=0, delay=0, cites=""):
+    Connection.delay, Connection.cites = float(delay), bool(cites)
     server = await asyncio.get_running_loop().create_server(Connection, host, int(port), backlog=2048)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()

@@ -58,8 +58,9 @@ class InstantProvider:
 
 
 @contextmanager
-def instant_provider(delay=0):
-    with subprocess.Popen([sys.executable, PROVIDER, "127.0.0.1", "0", str(delay)], stdout=subprocess.PIPE) as server:
+def instant_provider(delay=0, cites=False):
+    command = [sys.executable, PROVIDER, "127.0.0.1", "0", str(delay), "cites" if cites else ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             yield InstantProvider(int(server.stdout.readline()))
         finally:

@@ -6,15 +6,13 @@ from hemra.common.secrets.redaction import Redactor
 
 from .admit import Admitted, Refused
 
-_OPENING_BYTES = 40
-
 
 class SharedText:
-    """A JSON string that the host has made. It starts with a line of plain ASCII, of at least 40 characters."""
+    """A JSON string that the host has made. Its first line is plain ASCII."""
 
     def __init__(self, string: bytes) -> None:
         self.string = string
-        self._opening = string[:_OPENING_BYTES]
+        self._first_line = string[: string.index(b"\\n") + 2]
         self._has_no_secret: dict[Redactor, bool] = {}
 
     def admit(
@@ -22,10 +20,10 @@ class SharedText:
     ) -> Admitted | Refused:
         """Returns the same as `admit` does for the redacted body.
 
-        The policy looks only at where a string is and how it starts. So it is shown this string's opening, and the rest
-        is put back afterwards.
+        The policy looks only at where a string is and how it starts. So it is shown this string's first line, and the
+        rest is put back afterwards.
         """
-        start, short = body.find(self._opening), self._opening + b'"'
+        start, short = body.find(self._first_line), self._first_line + b'"'
         if start >= 0 and body.startswith(self.string, start) and self._is_unchanged_by(redactor):
             admitted = admit(redactor.data(body[:start] + short + body[start + len(self.string) :]))
             if isinstance(admitted, Admitted) and admitted.body.count(short) == 1:

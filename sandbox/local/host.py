@@ -28,6 +28,10 @@ _BOOTSTRAP = """\
 import sys, types
 root, libraries, sys.prefix = sys.argv[1:4]
 sys.path.append(libraries)
+# msgspec would import this module if it could. It adds a tenth to the memory that every fork copies.
+sys.modules["typing_extensions"] = None
+import msgspec
+del sys.modules["typing_extensions"]
 sys.modules["hemra"] = types.ModuleType("hemra")
 sys.modules["hemra"].__path__ = [root]
 from {module} import main

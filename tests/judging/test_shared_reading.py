@@ -2,6 +2,9 @@
 
 import shutil
 
+import pytest
+
+from hemra.rubric.content.host_steps import STAND_IN
 from support.generated import jev_reply
 from support.provider import KEY
 from support.trials import agent, trajectory, user, write
@@ -71,3 +74,43 @@ def test_a_sandbox_that_refers_to_the_shared_text_can_still_quote_it_count_it_an
     assert [judges[name]["score"] for name in ("quotes", "counts", "jev")] == [1, 1, 1]
     assert judges["quotes"]["calls"] == 1 and judges["counts"]["calls"] > 2
     assert [one["found"] for one in judges["quotes"]["criteria"][0]["citations"]] == [True]
+
+
+CITATIONS = {
+    "none": [],
+    "in their steps": [{"step": 3, "quote": "output 3 "}, {"step": 5, "quote": "Try 5."}],
+    "in another step": [{"step": 3, "quote": "output 3 "}, {"step": 3, "quote": "Try 5."}],
+    "nowhere": [{"step": 3, "quote": "never said"}, {"step": 999, "quote": "Try"}],
+    "by a path": [{"path": "output.md", "quote": "All done."}, {"path": "trajectory.json", "quote": "output"}],
+}
+
+
+@pytest.mark.parametrize("options", ["", "max_part_chars = 4000", 'mode = "individual"\nsamples = 2'])
+def test_a_judge_whose_steps_stay_on_the_host_gives_the_verdict_that_it_gives_alone(project, options):
+    steps = [agent(f"Try {number}.", "bash", {}, f"output {number} " * 60) for number in range(2, 12)]
+    for number, name in enumerate(CITATIONS):
+        project.trial(f"task-{number}", steps=[user(f"Cite {name}."), *steps, agent("All done.")])
+    with_gap = agent("", "task", {}, "done", subagent_trajectory_ref=[{"trajectory_path": "lost.json"}])
+    project.trial("gap", steps=[user("Cite in their steps."), *steps, with_gap, agent("All done.")])
+    project.trial("no-work", steps=[user("Cite nowhere. " * 200)])
+    project.judge("first", reads=["trajectory", "output"], options=options)
+    project.judge("second", reads=["trajectory"])
+
+    def script(request):
+        citations = next((cited for name, cited in CITATIONS.items() if f"Cite {name}." in request.text), [])
+        return {name: one | {"citations": citations} for name, one in request.verdict().items()}
+
+    def judged(*others):
+        shutil.rmtree(project.store, ignore_errors=True)
+        project.run("--sandbox=local", *others, judge="first")
+        return {
+            name: [row["judges"]["first"][key] for key in ("status", "criteria", "evidence", "calls")]
+            for name, row in project.export().items()
+        }
+
+    project.provider.script = script
+    shared = judged("--judge=second")
+    assert shared == judged()
+    moved = shared["task-2__a1"][1][0]["citations"]
+    assert {(one["step"], one["found"]) for one in moved} == {(3, True), (5, True)}
+    assert not any(STAND_IN.heading in request.text for request in project.provider.requests)
