@@ -12,11 +12,10 @@ from hemra.common.sandbox_paths import EVIDENCE_PATHS
 from hemra.common.sandbox_protocol import SharedSection
 from hemra.common.verdicts import Citation
 from hemra.rubric.context import GradingContext
-from hemra.rubric.llm.render_evidence import MIN_CACHED_CHARS
 
 from .check_citations import is_cited, is_where_cited
 from .read_file import ContentBlock
-from .truncate import CallContent, size_of
+from .truncate import MIN_CACHED_CHARS, CallContent, size_of
 
 _PATH = EVIDENCE_PATHS["trajectory"]
 _BLOCKS = msgspec.msgpack.Decoder(list[ContentBlock])

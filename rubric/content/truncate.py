@@ -19,6 +19,8 @@ _CUT_OVERHEAD = 80
 _IMAGE_COST = 5000
 # A block is dropped rather than cut to fewer characters than this.
 _MIN_KEPT = 400
+# No provider caches a prompt with less evidence than this.
+MIN_CACHED_CHARS = 1500
 OVER_WINDOW = "the whole does not fit the model's window"
 OVER_RATE = "the whole is over the account's limit on tokens a minute"
 

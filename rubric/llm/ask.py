@@ -17,12 +17,12 @@ from hemra.formats.providers.truncation import Reading, left_no_room
 from hemra.formats.rewardkit.schema import Criterion
 from hemra.formats.rewardkit.tree import CriteriaFile
 from hemra.rubric.content.host_steps import STAND_IN
-from hemra.rubric.content.truncate import CallContent
+from hemra.rubric.content.truncate import MIN_CACHED_CHARS, CallContent
 
 from .cache_marks import with_cache_marks
 from .early_failure import FailureTracker
 from .prompt import build_prompt
-from .render_evidence import MIN_CACHED_CHARS, RenderedEvidence, render_evidence
+from .render_evidence import RenderedEvidence, render_evidence
 from .reply_shape import reply_shape
 from .request_format import JevFormat, request_format
 from .token_budget import MAX_REPLY_TOKENS, TokenBudget, shortest_reply, with_less_reply

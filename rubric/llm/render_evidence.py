@@ -13,13 +13,12 @@ import msgspec
 from hemra.common.sandbox_protocol import SHARED_TEXT, SharedSection
 from hemra.formats.providers.dialects.interface import Piece, texts_in
 from hemra.formats.providers.images import Image
+from hemra.rubric.content.truncate import MIN_CACHED_CHARS
 
 Part = tuple[str, str | Image]
 _EncodedPart = tuple[bytes, Image | None]
 """The text that follows a marker, as it is written inside a JSON string, and any image after that text."""
 
-# No provider caches a prompt with less evidence than this.
-MIN_CACHED_CHARS = 1500
 # A request can have this many cache breakpoints.
 _MAX_SECTIONS = 4
 
