@@ -34,7 +34,10 @@ def is_where_cited(citation: Citation, shown: Sequence[ContentBlock]) -> bool:
 
 
 def _cited_places(citation: Citation, shown: Sequence[ContentBlock]) -> list[Citation]:
-    return _places(citation.quote, [block for block in shown if is_cited(citation, block)])
+    cited = [block for block in shown if is_cited(citation, block)]
+    # Try the exact text first. The looser search must compile a pattern, which is slow.
+    exact = [block for block in cited if citation.quote in block.text]
+    return _places(citation.quote, exact) or _places(citation.quote, cited)
 
 
 def is_cited(citation: Citation, block: ContentBlock) -> bool:
