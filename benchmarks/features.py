@@ -113,7 +113,8 @@ def judging(timer, trials):
             ("--where 'reward<1' --limit 10", "where='reward<1', limit=10"),
         ]
     ):
-        project.judge(f"own-{number}", reads=["trajectory"])
+        # Each judge has its own criterion. Otherwise it would reuse the verdicts of the one before it.
+        project.judge(f"own-{number}", reads=["trajectory"], criteria=f'[[criterion]]\ndescription = "Rule {number}?"')
         run(f"run {flags}", [f"own-{number}"], flags, options)
     timer.command("compare a stopped sample", "compare a b --judge own-2", "compare('a', 'b', judge='own-2')")
     timer.command(
