@@ -104,7 +104,7 @@ def test_rows_are_not_padded_by_the_square_where_each_task_names_its_own_criteri
     runs = Runs(tmp_path)
     runs.add("a", [graded(1, *(criterion(f"{task}-{number}", 1) for number in range(5))) for task in range(30)])
     padded = api.load("a", store=runs.store.root)
-    monkeypatch.setattr("hemra.api.functions._MOST_BLANKS", 0)
+    monkeypatch.setattr("hemra.api.functions.load._MOST_BLANKS", 0)
     rows = api.load("a", store=runs.store.root)
     assert len(rows[0]) < len(padded[0]) / 10
     assert [{column: row[column] for column in padded[0]} for row in rows] == padded
