@@ -7,6 +7,7 @@ from typing import Literal
 from hemra.common.sandbox_paths import EVIDENCE_PATHS
 from hemra.common.verdicts import OPEN_TO_AGENT, OPEN_TO_CODE
 from hemra.rubric.content.render_trajectory import Entry
+from hemra.rubric.llm.findings import QUOTED_FROM
 from hemra.sandbox.evidence.recorded_prompts import PromptSection, sent_evidence
 from hemra.store.records import Judgment
 from hemra.store.run import StoredRun
@@ -77,7 +78,7 @@ class JudgeView:
             any(section.heading.startswith(one.heading) and section.text in one.text for one in entries.get(number, ()))
             for number, sections in self._sent.items()
             for section in sections
-            if number is not None and section.text
+            if number is not None and section.text and f": {QUOTED_FROM} " not in section.heading
         )
 
     def _gaps(self, step: TranscriptStep, entry: Entry) -> list[Span]:

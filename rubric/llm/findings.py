@@ -34,6 +34,8 @@ ON_SOME_FINDINGS = _FROM_FINDINGS.format(which="some of the parts") + (
 
 _MAX_INHERITED_CITATIONS = 3
 
+QUOTED_FROM = "quoted from"
+
 
 class Finding(NamedTuple):
     """A model's votes on one part, or on several neighbouring parts."""
@@ -49,7 +51,7 @@ def finding_blocks(finding: Finding, criteria: list[Criterion]) -> Iterator[Cont
     parts = f"part {first}" if first == last else f"parts {first} to {last}"
     for citation in dict.fromkeys(citation for vote in finding.votes for citation in vote.citations):
         place = f"file {citation.path!r}" if citation.step is None else f"step {citation.step}"
-        yield ContentBlock("", f"{place}: quoted from {parts}", citation.quote)
+        yield ContentBlock("", f"{place}: {QUOTED_FROM} {parts}", citation.quote)
     lines = (f"{one.name} ({vote.raw}): {vote.reasoning}" for one, vote in zip(criteria, finding.votes, strict=True))
     yield ContentBlock("", f"findings on {parts}", "\n".join(lines))
 
