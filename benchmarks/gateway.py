@@ -91,7 +91,7 @@ def litellm(provider):
         options = ["--config", config.name, "--host", "127.0.0.1", "--port", str(port), "--num_workers", "1"]
         env = {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "OPENAI_BASE_URL": provider.url} | OFFLINE
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        command = [peer_environment(LITELLM) / "litellm", *options, "--telemetry", "False"]
+        command = [peer_environment(LITELLM, compiled=True) / "litellm", *options, "--telemetry", "False"]
         with subprocess.Popen(command, env=env, **quiet) as process:
             try:
                 eventually(lambda: process.poll() is not None or answers(f"{origin}/health/liveliness"), 180)

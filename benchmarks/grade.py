@@ -102,7 +102,10 @@ def main():
     parser.add_argument("--runs", type=int, default=7)
     parser.add_argument("--scale", type=int, default=1)
     options = parser.parse_args()
-    programs = {"hemra grade": [HEMRA, "grade"], "rewardkit": [peer_environment(REWARDKIT) / "rewardkit"]}
+    programs = {
+        "hemra grade": [HEMRA, "grade"],
+        "rewardkit": [peer_environment(REWARDKIT, compiled=True) / "rewardkit"],
+    }
     with tempfile.TemporaryDirectory() as folder, instant_provider() as provider:
         env = OFFLINE | {"PATH": os.environ["PATH"], "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "placeholder"}
         write_task(Path(folder), options.scale)

@@ -70,7 +70,7 @@ def time_hemra(project, judgments):
 
 
 def time_scout(project, judgments):
-    programs, provider = peer_environment(*SCOUT), project.provider
+    programs, provider = peer_environment(*SCOUT, compiled=True), project.provider
     scanners = "".join(SCANNER.format(name=name, question=question) for name, question in QUESTIONS.items())
     write(project.folder / "scanners.py", f"from inspect_scout import llm_scanner, scanner\n{scanners}")
     environment = scout_variables(programs) | {"HOME": project.folder, "LAB_API_KEY": "x", "LAB_BASE_URL": provider.url}

@@ -45,7 +45,7 @@ def main():
     parser.add_argument("--tries", type=int, default=3)
     parser.add_argument("--trajectory", type=Path, help="a real ATIF file to copy")
     options = parser.parse_args()
-    peer = peer_environment(*SCOUT)
+    peer = peer_environment(*SCOUT, compiled=True)
     trajectory = json.loads(options.trajectory.read_text()) if options.trajectory else made_up_trajectory()
     with tempfile.TemporaryDirectory() as scratch:
         (source := Path(scratch, "atif")).mkdir()

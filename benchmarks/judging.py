@@ -56,7 +56,7 @@ def peer_rate(workspaces, grade):
 
 
 def rewardkit_process_rate(folder, trials):
-    program = peer_environment(REWARDKIT) / "rewardkit"
+    program = peer_environment(REWARDKIT, compiled=True) / "rewardkit"
     with instant_provider() as provider:
         env = OFFLINE | {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "placeholder"}
 

@@ -69,7 +69,7 @@ def timed(*command):
 def reading(folder, trials):
     """Like for like first: both make typed trials of the files, after their imports. Then whole processes,
     where `hemra run` also syncs a log, builds its index and writes the report, and the peer keeps nothing."""
-    python = peer_environment(HARBOR) / "python"
+    python = peer_environment(HARBOR, compiled=True) / "python"
     job, store, chance = folder / "job", folder / "store", random.Random(0)
     for number in range(trials):
         write_harbor_trial(job, number, chance)

@@ -39,7 +39,7 @@ write_eval_log(EvalLog(status="success", eval=spec, samples=samples), "log.eval"
 
 
 def inspect_rate(folder, trials):
-    programs = peer_environment(INSPECT, "openai")
+    programs = peer_environment(INSPECT, "openai", compiled=True)
     write(folder / "answers.json", json.dumps([answer(number) for number in range(trials)]))
     with instant_provider() as provider:
         env = {"HOME": str(folder), "INSTANT_BASE_URL": provider.url, "INSTANT_API_KEY": "placeholder"}

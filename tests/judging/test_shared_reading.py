@@ -50,7 +50,8 @@ def test_every_judge_notices_a_change_to_a_file_that_another_one_read(project):
         assert sum(ending in request.text for request in project.provider.requests) == 2
 
 
-def test_a_sandbox_that_refers_to_the_shared_text_can_still_quote_it_count_it_and_give_it_to_jev(project):
+@pytest.mark.parametrize("kind", ["local", "restricted", pytest.param("docker", marks=pytest.mark.docker)])
+def test_a_sandbox_that_refers_to_the_shared_text_can_still_quote_it_count_it_and_give_it_to_jev(project, kind):
     log = "".join(f"line {number} ✓\n" for number in range(6000))
     project.trial(steps=[user("Go."), agent("Done.", "bash", {"command": "cat log"}, log)])
     project.judge("quotes", reads=["trajectory", "output"])
@@ -69,7 +70,7 @@ def test_a_sandbox_that_refers_to_the_shared_text_can_still_quote_it_count_it_an
         return response
 
     project.provider.script = script
-    project.run("--judge=counts", "--judge=jev", "--sandbox=local", judge="quotes")
+    project.run("--judge=counts", "--judge=jev", f"--sandbox={kind}", judge="quotes")
     judges = project.export()["quorum__a1"]["judges"]
     assert [judges[name]["score"] for name in ("quotes", "counts", "jev")] == [1, 1, 1]
     assert judges["quotes"]["calls"] == 1 and judges["counts"]["calls"] > 2

@@ -109,12 +109,14 @@ def probe(project, box, where):
         project.run("--sandbox", box.kind, *where, *options, code=code)
         judgments = [row["judges"]["quality"] for row in project.export().values()]
         assert {judgment["sandbox"] for judgment in judgments} == {box.kind}
-        if code:
-            return judgments
-        criteria = (criterion for judgment in judgments for criterion in judgment["criteria"])
-        return [json.loads(criterion["reasoning"]) for criterion in criteria if criterion["name"] == "probe"]
+        return judgments if code else seen_by(judgments)
 
     return run
+
+
+def seen_by(judgments):
+    criteria = (criterion for judgment in judgments for criterion in judgment["criteria"])
+    return [json.loads(criterion["reasoning"]) for criterion in criteria if criterion["name"] == "probe"]
 
 
 def sandboxes_without_code(project):
@@ -249,7 +251,7 @@ def test_nothing_in_it_has_or_can_gain_privileges(probe, project, box):
         assert {f"CapEff:\t{0:016}", f"CapPrm:\t{0:016}", "NoNewPrivs:\t1", "Seccomp:\t2"} <= set(status.splitlines())
 
 
-def test_only_declared_evidence_is_inside(probe, project):
+def test_only_declared_evidence_is_inside(probe, project, box):
     project.trial(files={"answer.md": "6"}, details={"quality": {"criteria": []}})
     listing = """
         tops = [ROOT] if ROOT else ["/app", "/evidence", "/logs", "/tmp", "/solution"]
@@ -257,10 +259,13 @@ def test_only_declared_evidence_is_inside(probe, project):
         # Python's own environment may have been made under /tmp.
         return sorted(str(path).removeprefix(ROOT) for path in files if not path.is_relative_to(sys.prefix))
     """
-    assert probe(listing, reads=["output"]) == [["/evidence/output.md"]]
-    assert probe(listing, reads=["workspace", "trajectory"]) == [["/app/answer.md", "/logs/agent/trajectory.json"]]
-    assert probe(listing, reads=["instruction", "artifacts"]) == [
-        ["/app/answer.md", "/evidence/artifacts/app/answer.md", "/evidence/instruction.md"]
+    add_probe(project, box, listing, name="work", reads=["workspace", "trajectory"])
+    add_probe(project, box, listing, name="task", reads=["instruction", "artifacts"])
+    assert probe(listing, reads=["output"], options=["--judge=work", "--judge=task"]) == [["/evidence/output.md"]]
+    judges = project.export()["quorum__a1"]["judges"]
+    assert seen_by([judges["work"], judges["task"]]) == [
+        ["/app/answer.md", "/logs/agent/trajectory.json"],
+        ["/app/answer.md", "/evidence/artifacts/app/answer.md", "/evidence/instruction.md"],
     ]
 
 
@@ -412,22 +417,25 @@ def test_a_container_that_a_killed_host_never_started_is_reaped(project, place, 
 
 
 def test_a_sandbox_that_sends_garbage_fails_only_its_own_judgment(probe, project):
-    for task in ("garbage", "huge", "exits", "fine"):
+    for task in ("garbage", "huge", "exits", "fine", "steps"):
         project.trial(task, answer=task)
-    exits, fine, garbage, huge = probe(
+    exits, fine, garbage, huge, steps = probe(
         """
         act = Path(ROOT + "/evidence/output.md").read_text()
         if act == "exits":
             os._exit(0)
         if act != "fine":
+            from hemra.common.sandbox_protocol import StepsWanted, encode_frame
+            sent = {"garbage": b"\\0\\0\\0\\3abc", "huge": b"\\xff" * 64, "steps": encode_frame(StepsWanted(None))}
             for descriptor in range(3, 20):
-                fails(lambda: os.write(descriptor, b"\\0\\0\\0\\3abc" if act == "garbage" else b"\\xff" * 64))
+                fails(lambda: os.write(descriptor, sent[act]))
             time.sleep(30)
         """,
         code=1,
     )
     assert [one["cause"] for one in (exits, fine, garbage, huge)] == ["sandbox", None, "crash", "crash"]
     assert [one["score"] for one in (exits, fine, garbage, huge)] == [None, 1.0, None, None]
+    assert (steps["cause"], steps["score"]) == ("crash", None) and "does not keep" in steps["detail"]
 
 
 @here_and_on_a_cluster

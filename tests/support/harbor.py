@@ -76,7 +76,7 @@ def rewardkit_image():
 
 
 def _copy_rewardkit(container, packages_folder):
-    programs = peer_environment(REWARDKIT)
+    programs = peer_environment(REWARDKIT, compiled=True)
     script = b"#!/usr/bin/env python3\n" + (programs / "rewardkit").read_bytes().partition(b"\n")[2]
     entry = tarfile.TarInfo("usr/local/bin/rewardkit")
     entry.size, entry.mode = len(script), 0o755

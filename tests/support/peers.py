@@ -27,8 +27,11 @@ OPENHANDS = ("openhands-sdk==1.58.2", "openhands-tools==1.58.2")
 OFFLINE = LITELLM_OFFLINE | {"HARBOR_TELEMETRY": "0"}
 
 
-def peer_environment(*requirements):
-    """The `bin` folder of a cached environment that holds the requirements."""
+def peer_environment(*requirements, compiled=False):
+    """The `bin` folder of a cached environment that holds the requirements.
+
+    Compiling all its modules takes half a minute. Ask for that if the programs will be timed, or copied into an image.
+    """
     folder = CACHE / f"peer-{hashlib.sha256(' '.join(requirements).encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
@@ -36,8 +39,12 @@ def peer_environment(*requirements):
         if not (folder / "ready").exists():
             uv = [sys.executable, "-m", "uv", "--quiet", "--no-config"]
             subprocess.run([*uv, "venv", "--clear", "--python", _base_python(), folder], check=True)
-            subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements], check=True)
+            subprocess.run([*uv, "pip", "install", "--python", folder, *requirements], check=True)
             (folder / "ready").touch()
+        if compiled and not (folder / "compiled").exists():
+            # The exit code is ignored, because some packages hold files that are not valid Python.
+            subprocess.run([folder / "bin/python", "-m", "compileall", "-qq", "-j0", folder / "lib"])
+            (folder / "compiled").touch()
     return folder / "bin"
 
 

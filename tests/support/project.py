@@ -1,5 +1,6 @@
 """A user's project folder, and the installed `hemra` program run inside it."""
 
+import io
 import json
 import os
 import subprocess
@@ -8,9 +9,11 @@ import time
 from pathlib import Path
 
 from hemra.common.compression import decompress
+from hemra.report.export import write_lines
 from hemra.store.log import FIRST_RECORD
 from hemra.store.records import Blob
 from hemra.store.run import StoredRun
+from hemra.store.store import Store
 
 from .provider import KEY
 from .trials import write, write_trial
@@ -81,8 +84,10 @@ class Project:
         return self.hemra("run", self.job, "--judge", judge, *args, code=code)
 
     def export(self, run="strong"):
-        """Trials by name."""
-        rows = map(json.loads, self.hemra("export", run).stdout.splitlines())
+        """Trials by name, as `hemra export` prints them. This starts no process, because tests call it very often."""
+        with Store(self.folder / ".hemra").open(run) as stored:
+            write_lines(run, stored, printed := io.BytesIO())
+        rows = map(json.loads, printed.getvalue().splitlines())
         return {row["trial"]: row for row in rows}
 
     def judged(self, *args, judge="quality", code=0):
