@@ -90,16 +90,18 @@ _AFTER_NAME = b"|".join(b"(?<=(?:%s)%s.)" % (ends, gap) for ends in _NAME_ENDS f
 _BEFORE_RANDOM = rb"(?=[ \\\"']*+(?:token |bearer |basic )?[a-z_./\\:!#$%&*+=?@^~-]{0,60}+[A-Z0-9])"
 _VALUE = rb"(?:[\w!#$%*+./:=?@^~-]|\\+/|\\+u002[bB])"
 _ASSIGNED = rb" ?(?:\\*[\"'])?(?:(?:[Bb]earer|[Bb]asic|[Tt]oken) )?(?![$:=])(?!(?<=:)-)(?P<value>%s{8,})" % _VALUE
-_OPTION = rb"--(?:password|token|api-key|secret|oauth2-bearer|(?:proxy-)?(?:pass|tlspassword)) "
+_OPTION = rb"--(?:(?:password|token|api-key|secret) |(?:oauth2-bearer|(?:proxy-)?(?:pass|tlspassword))[ =])"
 _AFTER_OPTION = rb"%s(?:\\*[\"'])?(?![$-])(?P<option>%s{8,})" % (_OPTION, _VALUE)
 _IN_ADDRESS = rb"(?:\\*/){2}[\w.%+-]{0,100}:(?P<password>[\w!#%&*+.=?^~$-]{8,200})@[\w\[]"
 _CURL = rb"curl[ \t.\\\"']"
+# This matches after a dash that starts a word: also one that follows an escape or a colour code.
+_FIRST_DASH = rb"(?:(?<![\w-]-)|(?<=\\[nrt]-)|(?<=\\u[0-9a-fA-F]{4}-)|(?<=[\[;0-9]m-))"
 # These are `--user`, `--proxy-user`, `-u` and `-U`. A short option may follow others that take no value, as in `-sSLu`.
-_USER_OPTION = rb"-(?:user(?![\w.:@-])|(?:(?<![\w-]-)|(?<=\\[nt]-))[aBfGgIiJjkLlMNnOpqRSsVvZ0-46#:]*+[uU])"
+_USER_OPTION = rb"-(?:user(?![\w.:@-])|%s[aBfGgIiJjkLlMNnOpqRSsVvZ0-46#:]*+[uU])" % _FIRST_DASH
 # The value follows at once, or after spaces, quotes, a list's comma or a continued line. In JSON, a continued line has
 # a multiple of three backslashes before its `n`.
 _BEFORE_LOGIN = rb"(?:[ \t=,]|\\*[\"']|\\+t|\\\r?\n|(?:\\{3})+n)*+"
-_LOGIN = rb"%s(?!https?:)(?:[\w$][\w.@${}+-]{0,100})?:(?:\\*[\"'])?(?!\$)((?:%s|&){8,})" % (_BEFORE_LOGIN, _VALUE)
+_LOGIN = rb"%s(?!https?:\\*/)(?:[\w$][\w.@${}+-]{0,100})?:(?:\\*[\"'])?(?!\$)((?:%s|&){8,})" % (_BEFORE_LOGIN, _VALUE)
 _COOKIE = rb"(?i:cookie)"
 _AFTER_COOKIE = b"|".join(b"(?<=%s%s.)" % (_COOKIE, gap) for gap in _GAPS)
 # The header ends at a line break or at a quote, unless that quote is around a cookie's value.

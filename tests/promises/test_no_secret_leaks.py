@@ -88,6 +88,7 @@ def test_promise_6_a_key_is_known_by_its_shape_and_marked_with_its_kind(kind):
         ('curl -s https://host/ \\\n  --user "me@example.com:%s"', "password"),
         ("curl --proxy-user $USER:%s host", "password"),
         ("curl --oauth2-bearer %s host", "secret"),
+        ("curl --pass=%s --oauth2-bearer=x host", "secret"),
         ("curl --key a.pem --pass %s host", "secret"),
         ("curl --proxy-tlspassword %s host", "secret"),
     ],
@@ -101,6 +102,7 @@ def test_promise_6_a_password_is_redacted_however_curl_is_given_it():
         *("curl -su me:%s", "curl -sSLu me:%s", "curl -ume:%s", "curl -4#fsume:%s", "curl -user:%s", "curl -u'me:%s'"),
         *("curl -U me:%s", "curl -sUme:%s", "curl --user=me:%s", "curl -u :%s", "curl -u me:'%s'", "curl.exe -u me:%s"),
         *("curl -u   me:%s", "curl\t-u\tme:%s", "curl -u \\\n  me:%s", "curl \\\n-u me:%s", '["curl", "-su", "me:%s"]'),
+        *("curl \x1b[32m-u me:%s", "curl -s\r-u me:%s", "curl -s\u00a0-u me:%s", "curl -u http:%s"),
         "curl -u me:%s -U you:%s host; curl -u he:%s",
     ):
         for redactor in (Redactor(), Redactor().quick()):
