@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from hemra.common.secrets.redaction import Redactor
 
-from .admit import Admitted, Refused
+from .admit import MAX_PUNCTUATION, Admitted, Refused
+
+# A secret may be recognised by the text before it, so both ends of the string are searched with the rest of a body.
+_CONTEXT_BYTES = 1000
 
 
 class SharedText:
@@ -24,14 +27,18 @@ class SharedText:
         rest is put back afterwards.
         """
         start, short = body.find(self._first_line), self._first_line + b'"'
-        if start >= 0 and body.startswith(self.string, start) and self._is_unchanged_by(redactor):
-            admitted = admit(redactor.data(body[:start] + short + body[start + len(self.string) :]))
+        if self._can_be_left_out(body, start, redactor):
+            admitted = admit(body[:start] + short + body[start + len(self.string) :])
             if isinstance(admitted, Admitted) and admitted.body.count(short) == 1:
                 admitted.body = admitted.body.replace(short, self.string)
                 return admitted
         return admit(redactor.data(body))
 
-    def _is_unchanged_by(self, redactor: Redactor) -> bool:
+    def _can_be_left_out(self, body: bytes, start: int, redactor: Redactor) -> bool:
+        """Returns whether the body has the string at `start`, has no secret, and is too short to pass a limit."""
+        if start < 0 or len(body) > MAX_PUNCTUATION or not body.startswith(self.string, start):
+            return False
         if redactor not in self._has_no_secret:
             self._has_no_secret[redactor] = redactor.data(self.string) == self.string
-        return self._has_no_secret[redactor]
+        rest = body[: start + _CONTEXT_BYTES] + body[max(start + len(self.string) - _CONTEXT_BYTES, 0) :]
+        return self._has_no_secret[redactor] and redactor.data(rest) == rest

@@ -8,7 +8,7 @@ import pytest
 from hemra.common.secrets.redaction import Redactor
 from hemra.formats.judge.judge import Route
 from hemra.formats.providers.registry import PROVIDERS
-from hemra.gateway.policy.admit import ANY_MODEL, Rules, admit
+from hemra.gateway.policy.admit import ANY_MODEL, MAX_PUNCTUATION, Rules, admit
 from hemra.gateway.policy.shared_text import SharedText
 
 FIRST_LINE = "@@0123456789abcd is the marker. The evidence begins.\n"
@@ -23,12 +23,17 @@ def body(*parts, **fields):
     return json.dumps({"model": "m", "messages": [{"role": "user", "content": content}], **fields}).encode()
 
 
-@pytest.mark.parametrize("text", [TEXT, f"{TEXT} {TOKEN}"], ids=["plain", "with a secret"])
+@pytest.mark.parametrize(
+    "text",
+    [TEXT, f"{TEXT} {TOKEN} {TEXT}", f"{TEXT} curl it", TEXT + "," * MAX_PUNCTUATION],
+    ids=["plain", "with a secret", "ends in a command", "over a limit"],
+)
 def test_a_request_gets_the_same_answer_as_when_it_is_checked_whole(text):
     shared, redactor = SharedText(json.dumps(text).encode()), Redactor()
     for request in (
         body(text, "Is it good?"),
         body(text, f"Is {TOKEN} good?"),
+        body(text, "Is -u admin:aB3dE6fG9hJ2kL good?"),
         body(text, text),
         body(FIRST_LINE, text),
         body(text, FIRST_LINE),
