@@ -22,10 +22,23 @@ class MemoryKills(NamedTuple):
 
 def count_memory_kills() -> MemoryKills:
     limits = _counter("/sys/fs/cgroup/memory.events", "oom ")
-    if limits is None:  # cgroup version 1 has two counters: one for memory, and one for memory plus swap.
-        found = [_counter(f"/sys/fs/cgroup/memory/memory.{name}", "") for name in ("failcnt", "memsw.failcnt")]
-        limits = None if found[0] is None else sum(count or 0 for count in found)
+    if limits is None:
+        limits = _limits_reached_in_version_1()
     return MemoryKills(_counter("/proc/vmstat", "oom_kill "), limits)
+
+
+def _limits_reached_in_version_1() -> int | None:
+    """Returns a count that grows when a container under cgroup version 1 runs out of memory."""
+
+    def read(name: str, label: str = "") -> int:
+        return _counter(f"/sys/fs/cgroup/memory/memory.{name}", label) or 0
+
+    if not (limit := read("limit_in_bytes")):
+        return None
+    if failures := read("failcnt") + read("memsw.failcnt"):
+        return failures
+    # Some kernels, such as 6.18, count no failure at the limit of memory plus swap. But they do count the kills.
+    return read("oom_control", "oom_kill ") if read("max_usage_in_bytes") >= limit else 0
 
 
 def _counter(path: str, label: str) -> int | None:
