@@ -58,4 +58,4 @@ def _base_python():
     """The base image's version, so that packages can be copied into it. uv does not look among pyenv's."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     installed = sorted(pyenv.glob(f"versions/{BASE_PYTHON}.*/bin/python"))
-    return installed[-1] if installed else BASE_PYTHON
+    return os.environ.get("HEMRA_TEST_PEER_PYTHON") or (installed[-1] if installed else BASE_PYTHON)
