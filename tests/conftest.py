@@ -86,7 +86,7 @@ def anyio_backend():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run the full fault tests, the soak and slow writers")
+    parser.addoption("--long", action="store_true", help="add the tests marked `long`, and run all at full size")
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -116,9 +116,13 @@ def longest_first(items, workers):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("--long"):
+        for item in items:
+            item.add_marker(pytest.mark.timeout(0))
+    else:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     items[:] = longest_first(items, getattr(config, "workerinput", {}).get("workercount", 1))
-    for item in items if config.getoption("--long") else ():
-        item.add_marker(pytest.mark.timeout(0))
 
 
 @pytest.fixture(autouse=True)

@@ -58,10 +58,10 @@ def build_wheel(source):
 
 
 def test_a_user_installs_the_wheel_and_judges_on_an_engine_that_shares_no_files(project, tmp_path):
-    venv = project.folder / "venv"
+    venv, wheel = project.folder / "venv", build_wheel(tmp_path)
     subprocess.run([*UV, "venv", "--python", SYSTEM_PYTHON, venv], check=True)
     pinned = ["--constraint", ROOT / "constraints.txt", "--link-mode", "copy"]
-    subprocess.run([*UV, "pip", "install", "--python", venv, *pinned, build_wheel(tmp_path)], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", venv, *pinned, "--compile-bytecode", wheel], check=True)
 
     project.hemra("demo", "--sandbox", "local")
     project.hemra("judge", "add", "quality", "--from", "answer-quality", "--model", "openai/gpt-5.5")

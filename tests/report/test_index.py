@@ -35,7 +35,8 @@ def test_the_index_of_a_store_that_cannot_be_written_is_not_held_in_memory(proje
         with hemra.store.store.Store(pathlib.Path(".hemra")).open("large"):
             print([os.path.realpath(file) for file in pathlib.Path("/proc/self/fd").iterdir()])
     """)
-    assert "etilqs" in run_read_only(project, sys.executable, "-c", script)  # SQLite names its temporary files so.
+    # SQLite keeps its temporary files open with no name.
+    assert "(deleted)" in run_read_only(project, sys.executable, "-c", script)
 
 
 def test_a_withdrawn_trial_and_its_verdict_no_longer_count(project, runs):

@@ -62,20 +62,26 @@ class Box(NamedTuple):
     runs_code: bool
 
 
-@pytest.fixture(
-    params=[
+def boxes(*docker_cluster_marks):
+    on_cluster = [pytest.mark.docker, *ON_CLUSTER, *docker_cluster_marks]
+    return [
         pytest.param(Box("local", True), id="local"),
         pytest.param(Box("local", False), id="local-without-code"),
         pytest.param(Box("restricted", False), id="restricted"),
         pytest.param(Box("docker", True), id="docker", marks=pytest.mark.docker),
         pytest.param(Box("local", True), id="local-cluster", marks=ON_CLUSTER),
-        pytest.param(Box("docker", True), id="docker-cluster", marks=[pytest.mark.docker, *ON_CLUSTER]),
+        pytest.param(Box("docker", True), id="docker-cluster", marks=on_cluster),
     ]
-)
+
+
+# A worker starts its containers with the same code as the host. So the pair of Docker and a cluster needs `--long`,
+# except in the tests of the network and the key.
+@pytest.fixture(params=boxes(pytest.mark.long))
 def box(request):
     return request.param
 
 
+always_in_every_box = pytest.mark.parametrize("box", boxes())
 here_and_on_a_cluster = pytest.mark.parametrize("place", ["here", pytest.param("cluster", marks=ON_CLUSTER)])
 
 
@@ -146,6 +152,7 @@ def containers_of(pid, cluster=None):
     return docker.from_env().api.containers(all=True, filters={"label": label})
 
 
+@always_in_every_box
 def test_there_is_no_network(probe, box):
     name = f"\0hemra-test-{os.getpid()}"
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.socket(socket.AF_UNIX) as abstract:
@@ -175,6 +182,7 @@ def test_there_is_no_network(probe, box):
         assert "lo" in seen["devices"] and not [name for name in seen["devices"] if name.startswith(("eth", "en"))]
 
 
+@always_in_every_box
 def test_the_key_is_nowhere_inside(probe, project):
     project.trial(answer=f"I found {KEY} in the environment.", files={"env.txt": f"KEY={KEY}"})
     # In halves, so that the probe does not bring the key in itself.

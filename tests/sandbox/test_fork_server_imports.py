@@ -5,6 +5,7 @@ import sys
 
 LOADED = """
 import sys
+sys.modules.pop("threading", None)  # On some Pythons, an editable install has loaded it already.
 from hemra.sandbox.local import fork_server
 fork_server.warm_up()
 print(*sys.modules)

@@ -18,7 +18,8 @@ def chromium():
         try:
             # An animated scroll could still be running during a test's next step.
             options = ["--disable-smooth-scrolling"]
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
+            program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+            browser = playwright.chromium.launch(executable_path=program, args=options)
         except Error as error:
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Chromium does not start: {error.message[:200]}")
         with browser:

@@ -287,6 +287,7 @@ def test_hemra_grade_works_through_the_gateway_and_a_spent_quota_or_a_killed_gra
     assert len(project.provider.requests) == 2
 
 
+@pytest.mark.long
 def test_two_runs_whose_verifiers_hold_the_key_compare_by_criteria(project, outside):
     examples = copy_example(project.folder / "examples")
     for settings in examples.rglob("task.toml"):
