@@ -19,7 +19,8 @@ _LONG_BYTES = 16 << 10
 # These limits bound the time and memory that reading one body takes.
 _MOST_BASES = 8
 _DICTIONARY_BYTES = 16 << 20
-_CACHE_BYTES = 8 << 20
+# A whole dictionary must fit. Otherwise each of its bases would be decompressed again for each later base.
+_CACHE_BYTES = _DICTIONARY_BYTES
 
 
 class BlobReader:
@@ -45,6 +46,10 @@ class BlobReader:
     def read_base(self, sha256: str) -> bytes:
         self.remember(sha256, body := self.read(sha256))
         return body
+
+    def size(self, sha256: str) -> int:
+        """Returns the length of a base, without decompressing it."""
+        return len(self._cache[sha256]) if sha256 in self._cache else self._find(sha256).size or 0
 
     def remember(self, sha256: str, body: bytes) -> None:
         self._cached_bytes += len(body) - len(self._cache.pop(sha256, b""))
@@ -79,14 +84,15 @@ class BlobPacker:
             return
         packed = Blob(sha256=plain.sha256, data=b"", size=len(body))
         bases, rest = self._bases_of(trial), body
-        for sha256 in bases:
+        # Reading far more than the body would make a long transcript's many parts slow.
+        for sha256 in self._fitting(bases, max(_DICTIONARY_BYTES, 2 * len(body))):
             shared = _common_start(body, self._reader.read_base(sha256))
             if shared > (packed.shared or 0):
                 packed.after, packed.shared, rest = sha256, shared, body[shared:]
             if len(rest) < _LONG_BYTES:
                 break
         if len(rest) >= _LONG_BYTES:
-            packed.dictionary = tuple(self._fitting(bases))
+            packed.dictionary = tuple(self._fitting(bases, _DICTIONARY_BYTES))
             if len(bases) < _MOST_BASES:
                 packed.base_of = trial
                 self._reader.remember(plain.sha256, body)
@@ -98,12 +104,11 @@ class BlobPacker:
         packed.data = compress(rest, b"".join(map(self._reader.read_base, packed.dictionary)))
         yield packed if len(rest) >= _LONG_BYTES or caller is None else Alike(packed, ("request", caller))
 
-    def _fitting(self, bases: Iterable[str]) -> Iterator[str]:
-        room = _DICTIONARY_BYTES
+    def _fitting(self, bases: Iterable[str], room: int) -> Iterator[str]:
         for sha256 in bases:
-            if (room := room - len(self._reader.read_base(sha256))) < 0:
-                return
-            yield sha256
+            if (size := self._reader.size(sha256)) <= room:
+                room -= size
+                yield sha256
 
 
 def packed_reply(plain: Blob, caller: str | None) -> Blob | Alike:
