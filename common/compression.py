@@ -1,7 +1,6 @@
 """Zstandard compression, optionally against a dictionary: any bytes that the data is likely to repeat."""
 
 import sys
-from functools import cached_property
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,21 +27,11 @@ def compress(data: bytes, dictionary: bytes = b"") -> bytes:
     return zstd.compress(data, options=options, zstd_dict=_as_prefix(dictionary))
 
 
-class DictionaryCompressor:
-    """Compresses many short pieces of data against one dictionary, which it prepares only once. It adds no checksum."""
-
-    def __init__(self, dictionary: bytes) -> None:
-        self._dictionary = dictionary
-
-    def compress(self, data: bytes) -> bytes:
-        if len(data) < _SHORT_BYTES and _SHORTEST_DICTIONARY <= len(self._dictionary) < _SHORT_BYTES:
-            return self._compressor.compress(data, self._compressor.FLUSH_FRAME)
-        return compress(data, self._dictionary)
-
-    @cached_property
-    def _compressor(self) -> zstd.ZstdCompressor:
-        dictionary = zstd.ZstdDict(self._dictionary, is_raw=True)
-        return zstd.ZstdCompressor(_USUAL_LEVEL, zstd_dict=dictionary.as_digested_dict)
+def compress_record(data: bytes, dictionary: bytes) -> bytes:
+    """Like `compress`, but short data is compressed harder, and gets no checksum."""
+    if len(data) < _SHORT_BYTES and len(dictionary) < _SHORT_BYTES:
+        return zstd.compress(data, _USUAL_LEVEL, zstd_dict=_as_prefix(dictionary))
+    return compress(data, dictionary)
 
 
 def decompress(data: bytes, dictionary: bytes = b"", max_length: int = -1) -> bytes:

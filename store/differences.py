@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from hemra.common.compression import DictionaryCompressor
+from hemra.common.compression import compress_record
 
 from .records import CallEnded, CallStarted, Judgment, Record
 
@@ -48,7 +48,7 @@ class Bases:
     """The bases that one appender has written."""
 
     def __init__(self) -> None:
-        self._bases: dict[Hashable, tuple[int, DictionaryCompressor]] = {}
+        self._bases: dict[Hashable, tuple[int, bytes]] = {}
 
     def clear(self) -> None:
         self._bases.clear()
@@ -61,8 +61,8 @@ class Bases:
             return item
         payload = _ENCODER.encode(item.record)
         if base := self._bases.get(item.kind):
-            return Difference(base[0], len(payload), base[1].compress(payload))
+            return Difference(base[0], len(payload), compress_record(payload, base[1]))
         if len(self._bases) == _MOST_BASES:
             del self._bases[next(iter(self._bases))]
-        self._bases[item.kind] = offset, DictionaryCompressor(payload)
+        self._bases[item.kind] = offset, payload
         return item.record
