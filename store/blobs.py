@@ -19,8 +19,7 @@ _LONG_BYTES = 16 << 10
 # These limits bound the time and memory that reading one body takes.
 _MOST_BASES = 8
 _DICTIONARY_BYTES = 16 << 20
-# A whole dictionary must fit. Otherwise each of its bases would be decompressed again for each later base.
-_CACHE_BYTES = _DICTIONARY_BYTES
+_CACHE_BYTES = 8 << 20
 
 
 class BlobReader:
@@ -54,8 +53,12 @@ class BlobReader:
     def remember(self, sha256: str, body: bytes) -> None:
         self._cached_bytes += len(body) - len(self._cache.pop(sha256, b""))
         self._cache[sha256] = body
-        while self._cached_bytes > _CACHE_BYTES and len(self._cache) > 1:
+        while self._cached_bytes > self._cache_limit() and len(self._cache) > 1:
             self._cached_bytes -= len(self._cache.pop(next(iter(self._cache))))
+
+    def _cache_limit(self) -> int:
+        """One trial's whole dictionary must fit, or each base would be decompressed again for each later base."""
+        return _DICTIONARY_BYTES if len(self._cache) <= _MOST_BASES else _CACHE_BYTES
 
     def _read_file(self, sha256: str) -> bytes:
         if (body := stored_trajectory.read(self._folder, sha256)) is None:
