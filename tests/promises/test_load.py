@@ -218,6 +218,12 @@ def test_13_a_command_that_the_machine_killed_for_memory_has_no_score(after, is_
     assert MemoryKills(*after).machine_may_have_run_out(MemoryKills(3, 0)) == is_doubted
 
 
+def test_13_a_kill_is_not_blamed_on_a_container_that_was_full_before_the_command():
+    after = MemoryKills(4, 1, is_ambiguous=True)
+    assert after.machine_may_have_run_out(MemoryKills(3, 0, is_ambiguous=True))
+    assert not after.machine_may_have_run_out(MemoryKills(3, 0))
+
+
 @pytest.mark.docker
 def test_13_a_command_that_passes_the_default_memory_has_no_score(project):
     command = """python3 -c 'b"x" * (1100 << 20)'"""
