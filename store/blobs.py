@@ -87,7 +87,7 @@ class BlobPacker:
             return
         packed = Blob(sha256=plain.sha256, data=b"", size=len(body))
         bases, rest = self._bases_of(trial), body
-        # Reading far more than the body would make a long transcript's many parts slow.
+        # Skip bases that are far longer than the body. Otherwise each part of a long transcript would read them again.
         for sha256 in self._fitting(bases, max(_DICTIONARY_BYTES, 2 * len(body))):
             shared = _common_start(body, self._reader.read_base(sha256))
             if shared > (packed.shared or 0):

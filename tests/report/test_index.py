@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import textwrap
@@ -35,8 +36,8 @@ def test_the_index_of_a_store_that_cannot_be_written_is_not_held_in_memory(proje
         with hemra.store.store.Store(pathlib.Path(".hemra")).open("large"):
             print([os.path.realpath(file) for file in pathlib.Path("/proc/self/fd").iterdir()])
     """)
-    # SQLite keeps its temporary files open with no name.
-    assert "(deleted)" in run_read_only(project, sys.executable, "-c", script)
+    # SQLite's temporary files have this prefix. In newer versions they have no name, and Linux shows their inode.
+    assert re.search(r"/(etilqs_\w+|#\d+) \(deleted\)", run_read_only(project, sys.executable, "-c", script))
 
 
 def test_a_withdrawn_trial_and_its_verdict_no_longer_count(project, runs):
